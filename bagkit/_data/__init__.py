@@ -1,0 +1,1 @@
+"""Checking, slicing and encoding what callers pass in."""
