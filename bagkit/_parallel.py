@@ -1,0 +1,114 @@
+"""Run work on several threads, or on the workers of a joblib backend."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any, Literal, TypeVar
+
+import joblib
+from joblib.parallel import SequentialBackend, get_active_backend
+from sklearn import config_context, get_config
+from sklearn.utils.parallel import Parallel, delayed
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Preference = Literal["threads", "processes"]
+
+_TASKS_AHEAD = 3  # per thread; bounds the finished results that wait their turn
+
+
+@cache
+def _n_cores() -> int:
+    return int(joblib.cpu_count())
+
+
+def n_threads(n_jobs: int | None) -> int:
+    """Return the number of local threads that `n_jobs` and `joblib.parallel_config` ask for."""
+    if n_jobs == 1:
+        return 1
+    backend, configured = get_active_backend()
+    if isinstance(backend, SequentialBackend):
+        return 1
+    asked = int(n_jobs or configured or 1)
+    return asked if asked > 0 else max(1, _n_cores() + 1 + asked)
+
+
+def thread_map(
+    function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None
+) -> Iterator[Result]:
+    """Yield `function(item)` in order, computed on threads. Nothing runs until it is iterated.
+
+    An error or Ctrl-C cancels the calls that have not started and waits for those that have.
+    joblib's own threads are not used because it polls them only every 10 ms.
+    """
+    items = list(items)
+    threads = min(n_threads(n_jobs), len(items)) if len(items) > 1 else 1
+    if threads == 1:
+        yield from map(function, items)
+        return
+    config = get_config()  # scikit-learn keeps it per thread
+
+    def call(item: Item) -> Result:
+        with config_context(**config):
+            return function(item)
+
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="bagkit")
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(call, item))
+            if len(pending) > _TASKS_AHEAD * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _is_local(prefer: Preference) -> bool:
+    backend, _ = get_active_backend(prefer=prefer)
+    return bool(getattr(backend, "uses_threads", False))
+
+
+def n_workers(n_jobs: int | None, prefer: Preference) -> int:
+    """Return the number of tasks that `run_tasks` runs at once."""
+    if n_jobs == 1 or _is_local(prefer):
+        return n_threads(n_jobs)
+    return int(joblib.effective_n_jobs(n_jobs))
+
+
+def run_tasks(
+    function: Callable[..., Result],
+    tasks: Sequence[tuple[Any, ...]],
+    n_jobs: int | None,
+    prefer: Preference,
+) -> Iterator[Result]:
+    """Yield `function(*task)` in order, on the backend that joblib would choose."""
+    if n_jobs == 1 or _is_local(prefer):
+        return thread_map(lambda task: function(*task), tasks, n_jobs)
+    backend, _ = get_active_backend(prefer=prefer)
+    if n_workers(n_jobs, prefer) == 1 and isinstance(backend, joblib.parallel.LokyBackend):
+        return (function(*task) for task in tasks)
+    streams = getattr(backend, "supports_return_generator", False)
+    parallel = Parallel(n_jobs, prefer=prefer, return_as="generator" if streams else "list")
+    return iter(parallel(delayed(function)(*task) for task in tasks))
+
+
+@cache
+def _thread_pools() -> Any:
+    return ThreadpoolController()  # the scan of loaded libraries takes milliseconds
+
+
+def shared_blas(threads: int) -> AbstractContextManager[Any]:
+    """Divide the cores among `threads` threads that each call BLAS."""
+    if threads == 1:
+        return nullcontext()
+    pools = _thread_pools().select(user_api="blas")
+    current = min((pool["num_threads"] for pool in pools.info()), default=1)
+    limit: AbstractContextManager[Any] = pools.limit(
+        limits=min(current, max(1, _n_cores() // threads))
+    )
+    return limit
