@@ -1,0 +1,67 @@
+"""How kernels are compiled and cached.
+
+Kernels release the GIL and allocate nothing: Python hands them their outputs and scratch space.
+That lets them run without reference counts, which would otherwise cost more than a small node.
+"""
+
+import contextlib
+import functools
+import hashlib
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache, NullCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile an entry point on first use, and keep the result for later processes."""
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher._cache = _CachePerSignature(function)
+    return cast(Function, dispatcher)
+
+
+def inline(function: Function) -> Function:
+    """Compile a helper into the kernels that call it. Python cannot call it."""
+    return cast(
+        Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    )
+
+
+class _CachePerSignature(NullCache):
+    """Numba's cache, with one file for each signature and each state of the engine's sources.
+
+    Numba's own shares an index among signatures, which processes that compile at the same time
+    can corrupt, and it overlooks changes to a callee in another file.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with contextlib.suppress(OSError, RuntimeError):  # nowhere to write: run uncached
+            return self._cache(sig, target_context.codegen()).load_overload(sig, target_context)
+        return None
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        with contextlib.suppress(OSError, RuntimeError):
+            self._cache(sig, cres.codegen).save_overload(sig, cres)
+
+    def _cache(self, sig: Any, codegen: Any) -> Any:
+        key = (_sources(), str(sig), codegen.magic_tuple(), numba.config.BOUNDSCHECK)
+        digest = hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+        twin = types.FunctionType(self._function.__code__, self._function.__globals__)
+        twin.__qualname__ = f"{self._function.__qualname__}_{digest}"
+        return FunctionCache(twin)
+
+
+@functools.cache
+def _sources() -> str:
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
