@@ -86,7 +86,9 @@ class Levels:
         unseen = counts * is_unseen
         n_present, n_unseen = counts.sum(), unseen.sum()
         expected_known = n_present * (1 - self.unseen_rate)
-        if expected_known >= FEWEST_TO_JUDGE and n_present - n_unseen < expected_known / 2:
+        shortfall = expected_known - (n_present - n_unseen)
+        chance = 5 * np.sqrt(expected_known * self.unseen_rate)  # five binomial deviations
+        if expected_known >= FEWEST_TO_JUDGE and shortfall > max(expected_known / 2, chance):
             warnings.warn(
                 f"In {label}, {n_unseen / n_present:.0%} of the values were not seen in fit and "
                 f"count as missing, such as {column.keys[unseen.argmax()]!r:.60}; fit saw values "
