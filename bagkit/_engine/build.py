@@ -1,0 +1,241 @@
+"""Grow a batch of trees: allocate for the kernels, and run them in order."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bagkit._engine.grow import grow_trees
+from bagkit._engine.jit import kernel
+from bagkit._engine.layout import (
+    ABSOLUTE,
+    CHANNELS,
+    COUNT,
+    MAX_BUCKETS,
+    MAX_PLACE,
+    NODE,
+    NOT_LISTED,
+    WIDTH,
+    Batch,
+    Medians,
+    Problem,
+    Rules,
+    Trees,
+    Work,
+    distance_shift,
+)
+from bagkit._engine.memory import at, raw
+from bagkit._engine.pack import Layout, Packed, pack_trees
+from bagkit._typing import Array
+
+_MAX_BUCKET_DEPTH = 12  # each level of buckets settles at least three bits of a key
+
+
+def build_trees(
+    problem: Problem,
+    rules: Rules,
+    draws: Sequence[Array],
+    columns: Array | None,
+    seeds: Array,
+    depths: Sequence[int],
+) -> list[Trees]:
+    """Grow a tree on each draw of rows, and return all of them cut to each of `depths`.
+
+    `columns` has a row of column numbers for each tree, or is None for all columns.
+    """
+    batch = _make_batch(problem, draws, columns, seeds)
+    level_places = _place_levels(problem, batch)
+    most_rows = int(np.diff(batch.starts).max())
+    work = _make_work(problem, rules, most_rows, batch.n_columns)
+    medians = _make_medians(problem, work.region) if rules.criterion == ABSOLUTE else None
+    records, sizes = np.empty(2 * batch.starts[-1], NODE), np.empty(batch.n_trees, np.int64)
+    grow_trees(problem.ranks, problem.targets, rules, batch, work, medians, records, sizes)
+    del work
+
+    n_columns = len(problem.ranks.columns)
+    layout = Layout(problem.ranks.n_rows, n_columns, distance_shift(n_columns), problem.value_scale)
+    cut = []
+    for depth in depths:
+        out = _make_packed(problem, batch, sizes)
+        at_depth = rules._replace(max_depth=depth)
+        pack_trees(records, sizes, problem.targets, at_depth, batch, medians, layout, out)
+        cut.append(_trim(out, level_places, problem.impurity_unit))
+    return cut
+
+
+def _make_batch(
+    problem: Problem, draws: Sequence[Array], columns: Array | None, seeds: Array
+) -> Batch:
+    n_trees, n_rows, n_categorical = len(draws), problem.ranks.n_rows, len(problem.level_starts) - 1
+    drawn = np.concatenate(draws, dtype=np.int64)
+    if drawn.view(np.uint64).max() >= n_rows:
+        raise ValueError(f"A bag holds a row outside the {n_rows} rows of X.")
+    ends = np.cumsum([len(draw) for draw in draws], dtype=np.int64)
+    weights, starts = np.zeros(n_trees * n_rows), np.zeros(n_trees + 1, np.int64)
+    rows = np.zeros(min(len(drawn), n_trees * n_rows) + WIDTH, np.int32)
+    _count_draws(drawn, ends, problem.weights, weights, rows, starts)
+    if columns is None:
+        runs, step = np.arange(len(problem.ranks.columns), dtype=np.int32)[None], 0
+    else:
+        runs, step = columns.astype(np.int32), columns.shape[1]
+    places = np.empty(n_trees * n_categorical * n_rows, np.uint8)
+    return Batch(
+        n_trees, runs.shape[1], seeds, runs.ravel(), step, weights, starts, rows, places, n_categorical
+    )
+
+
+@kernel
+def _count_draws(
+    drawn: Array, ends: Array, row_weights: Array, weights: Array, rows: Array, starts: Array
+) -> None:
+    n_distinct, first = 0, 0
+    for tree in range(ends.size):
+        counts = at(raw(weights), tree * row_weights.size)
+        for i in range(first, ends[tree]):
+            counts[raw(drawn)[i]] += 1.0
+        for row in range(row_weights.size):
+            raw(rows)[n_distinct] = row
+            n_distinct += counts[row] > 0
+            counts[row] *= raw(row_weights)[row]
+        starts[tree + 1], first = n_distinct, ends[tree]
+
+
+def _place_levels(problem: Problem, batch: Batch) -> Array:
+    level_places = np.empty(batch.n_trees * problem.level_starts[-1], np.uint8)
+    if batch.n_categorical:
+        from bagkit._engine.categories import N_FOLDS, Levels, Scratch, place_levels
+
+        n_codes = int(np.diff(problem.level_starts).max()) + 1
+        n_cells = n_codes * (N_FOLDS + 1)
+        scratch = Scratch(
+            scores=np.empty(problem.ranks.n_rows),
+            blend=np.empty(problem.targets.n_classes + problem.targets.n_targets),
+            weights=np.empty(n_cells),
+            amounts=np.empty(n_cells),
+            places=np.empty(n_cells, np.uint8),
+            means=np.empty(n_codes),
+            sorted=np.empty(n_codes, np.int64),
+            spare=np.empty(n_codes, np.int64),
+            edges=np.empty(MAX_PLACE),
+        )
+        levels = Levels(problem.ranks.n_rows, problem.level_starts, problem.level_codes)
+        place_levels(levels, problem.targets, batch, scratch, level_places)
+    return level_places
+
+
+def _make_work(problem: Problem, rules: Rules, most_rows: int, n_columns: int) -> Work:
+    """Allocate for the worst case. Pages that stay untouched cost nothing."""
+    n_rows, targets = problem.ranks.n_rows, problem.targets
+    n_channels = targets.n_classes + targets.n_targets
+    n_planes = CHANNELS + n_channels
+    # Off a multiple of 4 KiB, so that the fields of an entry don't compete for one cache set.
+    region = (most_rows + targets.n_classes + 2 * WIDTH + 511) // 512 * 512 + 2 * WIDTH
+    max_cells = int(np.clip(2**16 // n_channels, 64, 4096))
+    n_cuts = max(max_cells, region) + 2 * WIDTH
+    n_tasks = min(_MAX_BUCKET_DEPTH * min(max_cells, MAX_BUCKETS), region)
+    fields = np.empty((CHANNELS + targets.n_targets, 4 * region), np.int64)
+    if rules.min_leaf > 1:
+        fields[COUNT, :region] = 1
+    return Work(
+        region=region,
+        field=4 * region,
+        keys=np.empty(4 * region, np.int32),
+        labels=np.empty(4 * region, np.int32),
+        fields=fields.ravel(),
+        node_rows=np.empty(region, np.int32),
+        residuals=np.empty(region * targets.n_targets),
+        chosen=np.empty(2 * region, np.int32),
+        row_weights=np.empty(n_rows, np.int64),
+        tracks_positions=bool((problem.ranks.columns["n_listed"] != NOT_LISTED).any()),
+        positions=np.empty(n_rows, np.int32),
+        class_sums=np.empty(n_channels + WIDTH, np.int64),
+        totals=np.empty(n_planes + 1, np.int64),
+        no_base=np.zeros(n_planes, np.int64),
+        means=np.empty(n_channels),
+        offsets=np.zeros(n_channels),
+        lowest=np.empty(n_channels),
+        highest=np.empty(n_channels),
+        max_cells=max_cells,
+        table=np.empty((n_planes + targets.n_targets + 1) * (max_cells + WIDTH), np.int64),
+        cuts=np.empty(n_cuts, np.int32),
+        gains=np.empty(n_cuts),
+        cursors=np.empty(max_cells + WIDTH, np.int32),
+        tasks=np.empty(n_tasks * (n_planes + 3), np.int64),
+        order=np.empty(n_columns, np.int32),
+        swaps=np.empty(2 * n_columns, np.int32),
+        constant=np.zeros(2 * len(problem.ranks.columns), np.int32),
+        pending=np.empty(region, np.int32),
+        heap=np.empty(region, np.int32),
+    )
+
+
+def _make_medians(problem: Problem, region: int) -> Medians:
+    per_target = region * problem.targets.n_targets
+    return Medians(
+        target_ranks=problem.target_ranks,
+        sorted=np.empty(region, np.int64),
+        spare=np.empty(region, np.int64),
+        places=np.empty(per_target, np.int32),
+        before=np.empty(region, np.int32),
+        after=np.empty(region, np.int32),
+        weights=np.empty(per_target, np.int64),
+        values=np.empty(per_target),
+        middles=np.empty(2 * region),
+    )
+
+
+def _make_packed(problem: Problem, batch: Batch, sizes: Array) -> Packed:
+    n_nodes, targets = int(sizes.sum()), problem.targets
+    n_leaves = (n_nodes + batch.n_trees) // 2
+    n_shares = (batch.starts[-1] if targets.n_classes else n_leaves * targets.n_targets) + 1
+    return Packed(
+        n_nodes=np.empty(batch.n_trees, np.int64),
+        n_shares=np.empty(batch.n_trees, np.int64),
+        root_impurities=np.empty(batch.n_trees),
+        links=np.empty(n_nodes, np.int64),
+        tests=np.empty(n_nodes, np.int64),
+        outputs=np.empty(n_shares, np.int32),
+        shares=np.empty(n_shares),
+        leaf_rows=np.empty(n_leaves, np.int64),
+        leaf_weights=np.empty(n_leaves),
+        gains=np.empty(n_leaves),
+        impurities=np.empty(n_leaves),
+        class_weights=np.zeros(targets.n_classes),
+        places=np.empty(sizes.max(), np.int64),
+        surplus=np.empty(sizes.max()),
+    )
+
+
+def _trim(out: Packed, level_places: Array, impurity_unit: float) -> Trees:
+    """Keep what was written, each array in the narrowest type that serves."""
+    n_trees, n_nodes, n_shares = len(out.n_nodes), out.n_nodes.sum(), out.n_shares.sum()
+    n_leaves = (out.n_nodes + 1) // 2
+    links, leaf_rows = out.links[:n_nodes], out.leaf_rows[: n_leaves.sum()]
+    weights, has_rows = out.leaf_weights[: len(leaf_rows)], leaf_rows > 1
+    whole = np.where(out.root_impurities > 0, out.root_impurities, 1.0)
+    gains = out.gains[: n_nodes - len(leaf_rows)] / np.repeat(whole, n_leaves - 1)
+    impurities = (out.impurities[: len(leaf_rows)] / np.repeat(whole, n_leaves))[has_rows]
+
+    sizes = np.zeros((n_trees + 1, 4), np.int64)
+    n_impure = np.add.reduceat(has_rows, np.cumsum(n_leaves) - n_leaves, dtype=np.int64)
+    sizes[1:].T[:] = out.n_nodes, out.n_shares, n_impure, np.full(n_trees, len(level_places) // n_trees)
+    if weights.max() < 2**32 and (weights == np.floor(weights)).all():
+        weights = _narrowest(weights)
+    else:
+        weights = np.maximum(weights, np.finfo(np.float32).tiny).astype(np.float32)
+    return Trees(
+        starts=sizes.cumsum(axis=0),
+        links=links.astype(np.uint32 if links.max() < 2**32 else np.uint64),
+        tests=out.tests[:n_nodes],
+        outputs=out.outputs[:n_shares].copy(),
+        shares=out.shares[:n_shares].copy(),
+        places=level_places,
+        leaf_rows=_narrowest(leaf_rows),
+        leaf_weights=weights,
+        gains=gains.astype(np.float32),
+        impurities=impurities.astype(np.float32),
+        root_impurities=out.root_impurities * impurity_unit,
+    )
+
+
+def _narrowest(whole_numbers: Array) -> Array:
+    return whole_numbers.astype(np.min_scalar_type(int(whole_numbers.max())))

@@ -1,0 +1,218 @@
+"""The arrays and settings that the engine's stages hand to one another. Needs no Numba."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bagkit._typing import Array
+
+#: Rows and ranks are 32-bit, and a tree has up to twice as many nodes as rows.
+MAX_ROWS = 2**29
+#: A column's number shares 64 bits with the distance to a node's children.
+MAX_COLUMNS = 2**30
+#: Numbers in a vector. Arrays that are read in vectors are padded to a multiple of it.
+WIDTH = 8
+
+# Criteria. Gini is SQUARED and entropy is LOG on the classes' 0/1 indicators. POISSON is LOG
+# with the rule that no child may sum to zero.
+SQUARED, LOG, POISSON, ABSOLUTE = range(4)
+
+#: The rank of a missing value. The lowest value of a column has rank 1.
+MISSING = 0
+#: Within a tree, the levels of a categorical column have ranks up to this.
+MAX_PLACE = 255
+
+COLUMN = np.dtype(
+    [
+        ("start", np.int64),  # of its ranks, in the array for its size
+        ("values", np.int64),  # rank r has its value r places on from here
+        ("listed", np.int64),  # start of its list of the rows that don't hold the common rank
+        ("n_listed", np.int32),  # NOT_LISTED if it has no list
+        ("common", np.int32),
+        ("n_values", np.int32),  # the highest rank
+        ("category", np.int32),  # its number among the categorical columns, or -1
+        ("size", np.int8),  # bytes per rank; 0 if the column has only its list
+        ("direction", np.int8),  # of its monotonic constraint
+    ],
+    align=True,
+)
+NOT_LISTED = np.iinfo(np.int32).max
+
+
+class Ranks(NamedTuple):
+    """X with each value replaced by its dense rank within its column."""
+
+    n_rows: int
+    columns: Array  # COLUMN
+    small: Array  # uint8
+    medium: Array  # uint16
+    large: Array  # int32
+    values: Array  # float64
+    listed_rows: Array  # int32, ascending within a column
+    listed_ranks: Array  # int32
+
+
+class Targets(NamedTuple):
+    """y, as labels or as values."""
+
+    n_classes: int  # 0 for values
+    n_targets: int  # 0 for labels
+    labels: Array  # int32
+    values: Array  # float64, one target after another, scaled to about 1
+
+
+class Problem(NamedTuple):
+    """All that the trees of one fit share. Its arrays are read-only."""
+
+    ranks: Ranks
+    targets: Targets
+    weights: Array  # float64, per row; positive
+    value_scale: float  # a power of two, from scaled targets back to the caller's
+    impurity_unit: float  # likewise for impurities, which are reported as a mean over targets
+    target_ranks: Array  # int32, laid out as `targets.values`; for absolute error only
+    level_starts: Array  # int64, of each categorical column's levels among all of them
+    level_codes: Array  # int32, per categorical column and row: its level plus 1, or MISSING
+
+
+class Rules(NamedTuple):
+    """How to grow a tree. Gains are in the units of the scaled targets."""
+
+    criterion: int
+    random_cuts: bool
+    n_tried: int  # columns per node
+    max_depth: int
+    min_split: int
+    min_leaf: int
+    min_leaf_share: float  # of the tree's weight
+    min_gain: float  # per unit of the tree's weight
+    max_leaves: int  # 0 for no limit
+    prune_gain: float  # cost-complexity's price of a split, per unit of the tree's weight
+
+
+class Batch(NamedTuple):
+    """The bags of some trees, one after another in each array."""
+
+    n_trees: int
+    n_columns: int  # per tree
+    seeds: Array  # uint64
+    columns: Array  # int32; one run that serves all trees, or a run for each
+    column_step: int  # from one tree's run to the next
+    weights: Array  # float64, per tree and row of X; 0 outside the bag
+    starts: Array  # int64, of each tree in `rows`; its nodes start at twice that
+    rows: Array  # int32, distinct; growing sorts them by node
+    places: Array  # uint8, per tree, categorical column and row: the rank of the row's level
+    n_categorical: int
+
+
+NODE = np.dtype(
+    [
+        ("seed", np.uint64),
+        ("threshold", np.float64),
+        ("gain", np.float64),
+        ("floor", np.float64),  # monotonic constraints keep its value between these two
+        ("ceiling", np.float64),
+        ("start", np.int32),  # its rows, within the tree's
+        ("middle", np.int32),
+        ("stop", np.int32),
+        ("depth", np.int32),
+        ("parent", np.int32),
+        ("left", np.int32),  # 0 in a leaf; the right child comes next
+        ("column", np.int32),
+        ("missing_left", np.bool_),
+    ],
+    align=True,
+)
+
+# An *entry* is a row of the node at hand, or a lump of rows that share a rank. Its fields, and the
+# planes of the table that sums them cut by cut, are its weight, its number of rows, and a
+# *channel* for each target or class. All are integers, so sums are exact in any order.
+WEIGHT, COUNT, CHANNELS = range(3)
+MIN_BUCKETS, MAX_BUCKETS = 16, 1024
+
+
+class Work(NamedTuple):
+    """One thread's scratch space for growing."""
+
+    region: int  # entries lie in four regions: the node's own, a column's list, two for buckets
+    field: int  # from one field to the next
+    keys: Array  # int32, per entry: its rank in the column at hand
+    labels: Array  # int32, per entry: its channel
+    fields: Array  # int64
+    node_rows: Array  # int32, padded with the first
+    residuals: Array  # float64
+    chosen: Array  # int32, two regions for lists of entries or rows
+    row_weights: Array  # int64, per row of X
+    tracks_positions: bool  # only columns with lists need them
+    positions: Array  # int32, per row of X: its place in the tree's rows, or -1
+    class_sums: Array  # int64, per class
+    totals: Array  # int64, per plane
+    no_base: Array  # int64, a zero per plane
+    means: Array  # float64, per channel, like the next three
+    offsets: Array  # what was subtracted to centre it
+    lowest: Array
+    highest: Array
+    max_cells: int
+    table: Array  # int64
+    cuts: Array  # int32, per cut: the highest key on its left
+    gains: Array  # float64, per cut
+    cursors: Array  # int32, per bucket
+    tasks: Array  # int64, a stack of buckets still to search
+    order: Array  # int32, the columns to draw from
+    swaps: Array  # int32
+    constant: Array  # int32, per column: start and stop of rows on which it doesn't vary
+    pending: Array  # int32, nodes to examine
+    heap: Array  # int32, examined nodes that wait for their children
+
+
+class Medians(NamedTuple):
+    """What absolute error needs besides."""
+
+    target_ranks: Array  # int32, laid out as Targets.values
+    sorted: Array  # int64, a rank or key in the high half and an entry in the low
+    spare: Array  # int64
+    places: Array  # int32, per target and entry: its place in the order of that target, from 1
+    before: Array  # int32, a doubly linked list of places
+    after: Array  # int32
+    weights: Array  # int64, per target and place
+    values: Array  # float64, per target and place, less the median
+    middles: Array  # float64, per side and cut: its median
+
+
+class Trees(NamedTuple):
+    """Finished trees, one after another. Parents come before children; siblings are adjacent.
+
+    A node's link is `(distance to its left child, column, missing values go left)`, from high
+    bits to low. A leaf has distance 0 and the column after the last, so it leads to itself.
+
+    A split's test is its threshold as a key (see `keys`). A leaf's test is its value: the bits of
+    one float for a single target or for the second of two classes; otherwise `(n, first)` in 32
+    bits each, for a run of `n` outputs and shares, or for all of class `first` if `n` is 0.
+    """
+
+    starts: Array  # int64, (n_trees + 1, 4): of nodes, shares, impurities and places
+    links: Array  # uint32 where that holds them, else uint64
+    tests: Array  # int64
+    outputs: Array  # int32
+    shares: Array  # float64
+    places: Array  # uint8, per tree: the rank of each level of each categorical column
+    # The rest describes the trees and plays no part in predicting.
+    leaf_rows: Array  # unsigned integers
+    leaf_weights: Array  # unsigned integers, or float32
+    gains: Array  # float32, per split, as a share of the root's weighted impurity
+    impurities: Array  # float32, likewise, per leaf with more than one row
+    root_impurities: Array  # float64, per tree
+
+
+NODES, SHARES, IMPURITIES, PLACES = range(4)
+
+
+def distance_shift(n_columns: int) -> int:
+    """Return how many low bits of a link hold the column and the side for missing values."""
+    return n_columns.bit_length() + 1
+
+
+def read_only(array: Array) -> Array:
+    """Return a view that can't be written, so that loaded and fresh arrays share compiled code."""
+    view = array.view(np.ndarray)
+    view.flags.writeable = False
+    return view
