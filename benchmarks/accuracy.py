@@ -17,6 +17,7 @@ from benchmarks.data import Workload, workloads
 from benchmarks.harness import Options, Ratio, Table, mean_ratio
 
 _MOST_ROWS = 5_000
+_MOST_DUMMIES = 250
 _LEVEL = 1.02  # a mean ratio of errors up to this counts as level
 _EXPLAINED = (
     "Error is the share misclassified, or the mean squared error, in 5-fold cross-validation on up "
@@ -106,13 +107,18 @@ def encodings(options: Options) -> Iterator[Table]:
     for name, losses in results.items():
         errors = {model: each.error.mean() for model, each in losses.items()}
         table.add({"workload": name} | errors | _compare(losses["bagkit"], losses[best]))
+    table.notes.append(
+        f"One-hot encoding pools all but a column's {_MOST_DUMMIES} commonest levels."
+    )
     yield _conclude(table, options, 1)
 
 
 def _encoded_forests(work: Workload, options: Options) -> dict[str, Any]:
     task = {0: "continuous", 2: "binary"}.get(work.n_classes, "multiclass")
     encoders = {
-        "one-hot": OneHotEncoder(handle_unknown="ignore", max_categories=250, sparse_output=False),
+        "one-hot": OneHotEncoder(
+            handle_unknown="ignore", max_categories=_MOST_DUMMIES + 1, sparse_output=False
+        ),
         "ordinal": OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan),
         "target": TargetEncoder(target_type=task, cv=KFold(5)),
     }

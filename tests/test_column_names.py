@@ -1,3 +1,4 @@
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -87,3 +88,5 @@ def test_unusable_frames_are_refused():
         column_names(pd.DataFrame(cells(["a", 1])))
     with pytest.raises(TypeError, match=r"lazy frame \(polars LazyFrame\).*collect"):
         column_names(pl.LazyFrame(cells("ab")))
+    with pytest.raises(TypeError, match=r"lazy frame \(dask DataFrame\).*fit_partitions"):
+        column_names(dd.from_pandas(pd.DataFrame(cells("ab"))))

@@ -292,6 +292,7 @@ def test_codes_are_not_taken_for_numbers(cells):
         (np.ones((0, 3)), ValueError, r"0 sample\(s\)"),
         (pd.DataFrame(index=[1]), ValueError, r"0 feature\(s\) \(shape=\(1, 0\)\) while a min"),
         ([[1, 2], [3]], ValueError, "differ in length"),
+        ([{"a": 1}], TypeError, "Make a frame"),
         (np.ones((2, 2), complex), ValueError, "Complex data not supported"),
         (pd.DataFrame({"z": [1j]}), ValueError, "column 'z'. Complex data not supported"),
         ([[1, {}]], TypeError, "column 1.*argument must be .* string.* number.*dict"),

@@ -249,7 +249,7 @@ def _example(column: Column, of_text: bool) -> str:
 def _open_column(source: Source, j: int, as_levels: bool, label: str) -> Column:
     try:
         return source.column(j, as_levels)
-    except (TypeError, ValueError) as error:
+    except (OverflowError, TypeError, ValueError) as error:
         error_type = TypeError if isinstance(error, TypeError) else ValueError
         raise error_type(f"Cannot read {label}. {error}") from error
 

@@ -22,6 +22,8 @@ def as_array(X: Container) -> Array:
         cells = np.array(X, dtype=object)
         if cells.ndim == 1 and any(isinstance(row, (list, tuple, np.ndarray)) for row in X):
             raise ValueError("The rows of X differ in length. Fill the gaps with None.")
+        if cells.ndim == 1 and any(isinstance(row, dict) for row in X):
+            raise TypeError("The rows of X are dicts. Make a frame of them: pandas.DataFrame(X).")
         return cells
     if not np.ma.isMaskedArray(X) or not np.ma.is_masked(X):
         return np.asarray(X)

@@ -24,8 +24,9 @@ def frame_labels(X: Container) -> list[Any] | None:
         return list(X.columns)
     if hasattr(X, "column_names") and hasattr(X, "num_rows"):  # an Arrow table or record batch
         return list(X.column_names)
-    frame = nw.from_native(X, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
+    is_dask_frame = hasattr(X, "npartitions") and hasattr(X, "columns")  # narwhals warns on these
+    frame = X if is_dask_frame else nw.from_native(X, pass_through=True)
+    if is_dask_frame or isinstance(frame, nw.LazyFrame):
         library = type(X).__module__.partition(".")[0]
         raise TypeError(
             f"X is a lazy frame ({library} {type(X).__name__}). Load it first, with .collect() or "
