@@ -96,7 +96,7 @@ def _enter(
     for entry in peers.values():
         affordable = TRIAL_TREES * options.patience / entry.trial["fit"]
         if entry.trial["fit"] > 1.5 * best or not entry.contender.grows_trees:
-            entry.n_trees = int(min(options.trees, max(3 * TRIAL_TREES, affordable)))
+            entry.n_trees = int(min(options.trees, max(2 * TRIAL_TREES, affordable)))
     return entries, absent
 
 

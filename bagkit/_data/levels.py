@@ -43,7 +43,7 @@ class Levels:
         distinct = dict.fromkeys(keys)
         distinct.pop(None, None)
         if kinds == {"text"}:
-            return cls(tuple(sorted(distinct)), kinds, rate)  # type: ignore[type-var, arg-type]
+            return cls(tuple(sorted(distinct)), kinds, rate)  # type: ignore[arg-type]
         numbers = sorted(tidy(key) for key in distinct if not isinstance(key, str))
         texts = sorted(key for key in distinct if isinstance(key, str))
         return cls((*numbers, *texts), kinds, rate)

@@ -28,7 +28,7 @@ def as_array(X: Container) -> Array:
     if not np.ma.isMaskedArray(X) or not np.ma.is_masked(X):
         return np.asarray(X)
     if X.dtype.kind in "fiubc":
-        return np.asarray(X.astype(np.result_type(X.dtype, np.float32)).filled(np.nan))
+        return np.asarray(np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan))
     if X.dtype.kind in "Mm":
         return np.asarray(X.filled(X.dtype.type("NaT")))
     cells = np.asarray(X).astype(object)
