@@ -21,7 +21,6 @@ from bagkit._engine.layout import (
     Rules,
     Trees,
     Work,
-    distance_shift,
 )
 from bagkit._engine.memory import at, raw
 from bagkit._engine.pack import Layout, Packed, pack_trees
@@ -32,31 +31,30 @@ _MAX_BUCKET_DEPTH = 12  # each level of buckets settles at least three bits of a
 
 def build_trees(
     problem: Problem,
-    rules: Rules,
+    rules: Sequence[Rules],
     draws: Sequence[Array],
     columns: Array | None,
     seeds: Array,
-    depths: Sequence[int],
 ) -> list[Trees]:
-    """Grow a tree on each draw of rows, and return all of them cut to each of `depths`.
+    """Grow a tree on each draw of rows, and return them all as each of `rules` has them.
 
-    `columns` has a row of column numbers for each tree, or is None for all columns.
+    The rules differ only in depth. `columns` has a row of column numbers for each tree, or is None for all columns.
     """
+    deepest = max(rules, key=lambda each: each.max_depth)
     batch = _make_batch(problem, draws, columns, seeds)
     level_places = _place_levels(problem, batch)
     most_rows = int(np.diff(batch.starts).max())
-    work = _make_work(problem, rules, most_rows, batch.n_columns)
-    medians = _make_medians(problem, work.region) if rules.criterion == ABSOLUTE else None
+    work = _make_work(problem, deepest, most_rows, batch.n_columns)
+    medians = _make_medians(problem, work.region) if deepest.criterion == ABSOLUTE else None
     records, sizes = np.empty(2 * batch.starts[-1], NODE), np.empty(batch.n_trees, np.int64)
-    grow_trees(problem.ranks, problem.targets, rules, batch, work, medians, records, sizes)
+    grow_trees(problem.ranks, problem.targets, deepest, batch, work, medians, records, sizes)
     del work
 
     n_columns = len(problem.ranks.columns)
-    layout = Layout(problem.ranks.n_rows, n_columns, distance_shift(n_columns), problem.value_scale)
+    layout = Layout(problem.ranks.n_rows, n_columns, n_columns.bit_length(), problem.value_scale)
     cut = []
-    for depth in depths:
+    for at_depth in rules:
         out = _make_packed(problem, batch, sizes)
-        at_depth = rules._replace(max_depth=depth)
         pack_trees(records, sizes, problem.targets, at_depth, batch, medians, layout, out)
         cut.append(_trim(out, level_places, problem.impurity_unit))
     return cut
@@ -104,7 +102,7 @@ def _place_levels(problem: Problem, batch: Batch) -> Array:
     if batch.n_categorical:
         from bagkit._engine.categories import N_FOLDS, Levels, Scratch, place_levels
 
-        n_codes = int(np.diff(problem.level_starts).max()) + 1
+        n_codes = int(np.diff(problem.level_starts).max())
         n_cells = n_codes * (N_FOLDS + 1)
         scratch = Scratch(
             scores=np.empty(problem.ranks.n_rows),
@@ -192,7 +190,7 @@ def _make_packed(problem: Problem, batch: Batch, sizes: Array) -> Packed:
         n_shares=np.empty(batch.n_trees, np.int64),
         root_impurities=np.empty(batch.n_trees),
         links=np.empty(n_nodes, np.int64),
-        tests=np.empty(n_nodes, np.int64),
+        tests=np.empty(n_nodes, np.uint64),
         outputs=np.empty(n_shares, np.int32),
         shares=np.empty(n_shares),
         leaf_rows=np.empty(n_leaves, np.int64),

@@ -27,7 +27,7 @@ _LOW_HALF = 2**32 - 1
 
 class Levels(NamedTuple):
     n_rows: int
-    starts: Array  # int64, of each categorical column's levels among all of them
+    starts: Array  # int64, of each categorical column's codes among all of them
     codes: Array  # int32, per categorical column and row: its level plus 1, or MISSING
 
 
@@ -49,21 +49,21 @@ def place_levels(
 ) -> None:
     """Fill `batch.places` for growing, and each tree's `level_places` for predicting."""
     levels, targets, batch, scratch = raw(levels_), raw(targets_), raw(batch_), raw(scratch_)
-    n_rows, n_all_levels = levels.n_rows, levels.starts[batch.n_categorical]
+    n_rows, n_codes = levels.n_rows, levels.starts[batch.n_categorical]
     for tree in range(batch.n_trees):
         rows, n = at(batch.rows, batch.starts[tree]), batch.starts[tree + 1] - batch.starts[tree]
         weights, seed = at(batch.weights, tree * n_rows), mix(batch.seeds[tree], -2)
         variance = _score_rows(scratch, targets, weights, rows, n, n_rows, seed)
         for c in range(batch.n_categorical):
-            n_levels, codes = levels.starts[c + 1] - levels.starts[c], at(levels.codes, c * n_rows)
+            n_levels, codes = levels.starts[c + 1] - levels.starts[c] - 1, at(levels.codes, c * n_rows)
             folds = _place_column(scratch, codes, n_levels, weights, rows, n, variance, seed)
             row_places = at(batch.places, (tree * batch.n_categorical + c) * n_rows)
             for i in range(n):
                 fold = _fold(seed, i) if folds else N_FOLDS
                 row_places[rows[i]] = scratch.places[codes[rows[i]] * (N_FOLDS + 1) + fold]
-            kept = at(raw(level_places), tree * n_all_levels + levels.starts[c])
-            for level in range(n_levels):
-                kept[level] = scratch.places[(level + 1) * (N_FOLDS + 1) + N_FOLDS]
+            kept = at(raw(level_places), tree * n_codes + levels.starts[c])
+            for code in range(n_levels + 1):
+                kept[code] = scratch.places[code * (N_FOLDS + 1) + N_FOLDS]
 
 
 @inline

@@ -1,7 +1,7 @@
-"""Floats as integers in the same order, and the thresholds between them.
+"""Floats as unsigned integers in the same order, and the thresholds between them.
 
-Zero has key 0 and NaN the highest key. Adding 1 wraps NaN round to the lowest, so one integer
-comparison, `key + missing_left > test`, routes missing values too.
+NaN has the highest key. Adding 1 wraps it round to the lowest, so one integer comparison,
+`key + missing_left > test + missing_left`, routes missing values too.
 """
 
 import math
@@ -9,33 +9,44 @@ import math
 import numpy as np
 
 from bagkit._engine.jit import inline, kernel
+from bagkit._engine.layout import NAN_KEY, ZERO_KEY
 from bagkit._engine.memory import bits_float, float_bits
 from bagkit._typing import Array
 
-NAN_KEY = np.iinfo(np.int64).max
-LOWEST_KEY = np.iinfo(np.int64).min
-_INFINITY_KEY = 0x7FF << 52
-_FLOAT32_STEP = 1 << 29  # from one float32 to the next, in keys
+_SIGN = np.iinfo(np.int64).min
+_FLOAT32_STEP = 1 << 29  # from one float32 to the next
 _FLOAT32_RANGE = (float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max))
 
 
 @inline
-def key_of(value: float) -> int:
+def _steps_from_zero(value: float) -> int:
     bits = float_bits(value)
-    size = bits & NAN_KEY
-    return NAN_KEY if size > _INFINITY_KEY else -size if bits < 0 else size
+    return -(bits ^ _SIGN) if bits < 0 else bits
 
 
 @inline
-def value_of(key: int) -> float:
-    return bits_float(-key | LOWEST_KEY if key < 0 else key)
+def _at_steps(steps: int) -> float:
+    return bits_float(-steps | _SIGN if steps < 0 else steps)
+
+
+@inline
+def key_of(value: float) -> np.uint64:
+    return NAN_KEY if value != value else np.uint64(_steps_from_zero(value)) ^ ZERO_KEY
+
+
+@inline
+def value_of(key: np.uint64) -> float:
+    return _at_steps(np.int64(key ^ ZERO_KEY))
 
 
 @kernel
-def to_keys(cells: Array) -> None:
-    """Turn float64s, viewed as int64, into their keys."""
+def to_keys(cells: Array) -> bool:
+    """Turn float64s, viewed as uint64, into their keys. Return whether any is missing."""
+    any_missing = False
     for i in range(cells.size):
-        cells[i] = key_of(bits_float(cells[i]))
+        key = cells[i] = key_of(bits_float(cells[i]))
+        any_missing |= key == NAN_KEY
+    return any_missing
 
 
 @inline
@@ -54,9 +65,9 @@ def snap(near: float, threshold: float, low: float, high: float) -> float:
 
     It then sends every value the same way in libraries that cast their inputs to float32.
     """
-    below = key_of(near) & -_FLOAT32_STEP
+    below = _steps_from_zero(near) & -_FLOAT32_STEP
     tie_rounds_up = below & _FLOAT32_STEP != 0
-    flip = value_of(below + _FLOAT32_STEP // 2 - tie_rounds_up)
+    flip = _at_steps(below + _FLOAT32_STEP // 2 - tie_rounds_up)
     if near == 0:
         flip = 2.0**-150
     elif not _FLOAT32_RANGE[0] < math.fabs(near) < _FLOAT32_RANGE[1]:

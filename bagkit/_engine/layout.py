@@ -9,13 +9,16 @@ from bagkit._typing import Array
 #: Rows and ranks are 32-bit, and a tree has up to twice as many nodes as rows.
 MAX_ROWS = 2**29
 #: A column's number shares 64 bits with the distance to a node's children.
-MAX_COLUMNS = 2**30
+MAX_COLUMNS = 2**28
 #: Numbers in a vector. Arrays that are read in vectors are padded to a multiple of it.
 WIDTH = 8
 
 # Criteria. Gini is SQUARED and entropy is LOG on the classes' 0/1 indicators. POISSON is LOG
 # with the rule that no child may sum to zero.
 SQUARED, LOG, POISSON, ABSOLUTE = range(4)
+
+# See `keys`.
+ZERO_KEY, NAN_KEY = np.uint64(2**63), np.uint64(2**64 - 1)
 
 #: The rank of a missing value. The lowest value of a column has rank 1.
 MISSING = 0
@@ -70,7 +73,7 @@ class Problem(NamedTuple):
     value_scale: float  # a power of two, from scaled targets back to the caller's
     impurity_unit: float  # likewise for impurities, which are reported as a mean over targets
     target_ranks: Array  # int32, laid out as `targets.values`; for absolute error only
-    level_starts: Array  # int64, of each categorical column's levels among all of them
+    level_starts: Array  # int64, of each categorical column's codes among all of them
     level_codes: Array  # int32, per categorical column and row: its level plus 1, or MISSING
 
 
@@ -181,7 +184,7 @@ class Medians(NamedTuple):
 class Trees(NamedTuple):
     """Finished trees, one after another. Parents come before children; siblings are adjacent.
 
-    A node's link is `(distance to its left child, column, missing values go left)`, from high
+    With `n` columns, a column takes `n.bit_length()` bits. A node's link is `(distance to its left child, missing values go left, column)`, from high
     bits to low. A leaf has distance 0 and the column after the last, so it leads to itself.
 
     A split's test is its threshold as a key (see `keys`). A leaf's test is its value: the bits of
@@ -191,10 +194,10 @@ class Trees(NamedTuple):
 
     starts: Array  # int64, (n_trees + 1, 4): of nodes, shares, impurities and places
     links: Array  # uint32 where that holds them, else uint64
-    tests: Array  # int64
+    tests: Array  # uint64
     outputs: Array  # int32
     shares: Array  # float64
-    places: Array  # uint8, per tree: the rank of each level of each categorical column
+    places: Array  # uint8, per tree and categorical column: MISSING, then each level's rank
     # The rest describes the trees and plays no part in predicting.
     leaf_rows: Array  # unsigned integers
     leaf_weights: Array  # unsigned integers, or float32
@@ -204,11 +207,22 @@ class Trees(NamedTuple):
 
 
 NODES, SHARES, IMPURITIES, PLACES = range(4)
+# What a prediction takes from a leaf: its shares, a vote for the greatest, or its number.
+SOFT, HARD, LEAF = range(3)
 
 
-def distance_shift(n_columns: int) -> int:
-    """Return how many low bits of a link hold the column and the side for missing values."""
-    return n_columns.bit_length() + 1
+def check_shape(shape: tuple[int, ...]) -> None:
+    """Refuse data that the engine's indices cannot number."""
+    if any(size > limit for size, limit in zip(shape, (MAX_ROWS, MAX_COLUMNS), strict=False)):
+        raise ValueError(
+            f"X has shape {shape}, but trees take at most {MAX_ROWS:,} rows and {MAX_COLUMNS:,} "
+            "columns. Drop columns, or fit forests on parts of the rows and merge them."
+        )
+
+
+def level_starts(n_levels: Array) -> Array:
+    """Return where each categorical column starts in a tree's `places`, and their end."""
+    return np.concatenate([[0], np.cumsum(n_levels[n_levels > 0] + 1)], dtype=np.int64)
 
 
 def read_only(array: Array) -> Array:

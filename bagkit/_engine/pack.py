@@ -34,7 +34,7 @@ class Packed(NamedTuple):
 class Layout(NamedTuple):
     n_rows: int
     n_columns: int
-    distance_shift: int
+    column_bits: int
     value_scale: float  # undoes the scaling of the targets
 
 
@@ -65,15 +65,15 @@ def pack_trees(
                     out.places[index] = -1
                     continue
                 if index & 1:
-                    out.links[parent] |= (n_nodes - parent) << layout.distance_shift
+                    out.links[parent] |= (n_nodes - parent) << layout.column_bits + 1
             out.places[index] = n_nodes
             if out.surplus[index] > 0:
-                out.links[n_nodes] = record.column << 1 | record.missing_left
-                out.tests[n_nodes] = key_of(record.threshold) + record.missing_left
+                out.links[n_nodes] = record.missing_left << layout.column_bits | record.column
+                out.tests[n_nodes] = key_of(record.threshold)
                 out.gains[n_nodes - n_leaves] = record.gain
                 all_gains += record.gain
             else:
-                out.links[n_nodes] = layout.n_columns << 1
+                out.links[n_nodes] = layout.n_columns
                 test, n, impurity = _pack_leaf(
                     record, targets, rules, medians, layout, weights, rows, out, n_leaves, n_shares
                 )

@@ -8,12 +8,11 @@ from scipy import sparse
 from bagkit._engine.layout import (
     ABSOLUTE,
     LOG,
-    MAX_COLUMNS,
-    MAX_ROWS,
     MISSING,
     SQUARED,
     Problem,
     Targets,
+    level_starts,
     read_only,
 )
 from bagkit._engine.ranks import Mapper, rank
@@ -34,11 +33,6 @@ def make_problem(
 ) -> Problem:
     """`y` has a column per target, of values or, given `n_classes`, of class numbers."""
     n_rows, n_targets = y.shape
-    if n_rows > MAX_ROWS or X.shape[1] > MAX_COLUMNS:
-        raise ValueError(
-            f"X has shape {X.shape}, but trees take at most {MAX_ROWS:,} rows and "
-            f"{MAX_COLUMNS:,} columns. Fit forests on parts of X and merge them."
-        )
     targets, value_scale = _make_targets(y, n_classes)
     impurity_unit = value_scale * value_scale if criterion == SQUARED else value_scale
     impurity_unit /= n_targets * (math.log(2) if criterion == LOG else 1)
@@ -46,9 +40,7 @@ def make_problem(
     target_ranks = values.argsort(axis=1, kind="stable").argsort(axis=1).astype(np.int32)
 
     categorical = np.flatnonzero(n_levels)
-    codes = X[:, categorical].toarray() if sparse.issparse(X) and len(categorical) else None
-    if codes is None:
-        codes = X[:, categorical] if len(categorical) else np.empty((0, 0))
+    codes = X[:, categorical].toarray() if sparse.issparse(X) else X[:, categorical]
     level_codes = np.nan_to_num(codes.T + 1.0, nan=MISSING).astype(np.int32).ravel()
     return Problem(
         rank(X, n_levels, directions, map_blocks),
@@ -57,7 +49,7 @@ def make_problem(
         value_scale,
         impurity_unit,
         read_only(target_ranks.ravel()),
-        read_only(np.concatenate([[0], np.cumsum(n_levels[categorical])]).astype(np.int64)),
+        read_only(level_starts(n_levels)),
         read_only(level_codes),
     )
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from bagkit._engine.jit import kernel
-from bagkit._engine.keys import NAN_KEY, to_keys, value_of
-from bagkit._engine.layout import COLUMN, MISSING, NOT_LISTED, Ranks, read_only
+from bagkit._engine.keys import to_keys, value_of
+from bagkit._engine.layout import COLUMN, MISSING, NAN_KEY, NOT_LISTED, Ranks, read_only
 from bagkit._engine.memory import at, raw
 from bagkit._typing import Array, Table
 
@@ -63,7 +63,7 @@ def _starts(sizes: Array) -> Array:
 
 
 def _rank_dense(X: Array) -> _Block:
-    keys = np.array(X.T, dtype=np.float64, order="C").view(np.int64)
+    keys = np.array(X.T, dtype=np.float64, order="C").view(np.uint64)
     to_keys(keys.ravel())
     columns = np.zeros(len(keys), COLUMN)
     ranks, values = np.empty(keys.shape, np.int32), np.empty(keys.size)

@@ -1,0 +1,124 @@
+"""Fit members on our tree engine."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bagkit._data.columns import Schema
+from bagkit._engine.layout import Problem, Rules, check_shape
+from bagkit._members.base import Bag, Target, Trainer
+from bagkit._members.tree_params import TREE_PARAMS, criterion_of, directions_of, rules_of, tree_params
+from bagkit._members.trees import TreeMembers, by_rows
+from bagkit._parallel import thread_map
+from bagkit._typing import Array, Container, Estimator, Floats, Table
+
+_CELLS_PER_BATCH = 2**16  # rows times trees; enough to hide the cost of a call from Python
+#: Bags this many times smaller than X are ranked one by one. In memory, ranking all of X once is
+#: quicker unless they are tiny; on disk, it would read what no bag draws.
+_SMALL_BAG, _SMALL_BAG_ON_DISK = 100, 4
+
+
+class TreeTrainer(Trainer):
+    """Grows the trees that `params`, as from `tree_params`, describes."""
+
+    prefer = "threads"
+
+    def __init__(
+        self,
+        params: dict[str, Any],
+        X: Container,
+        target: Target,
+        weights: Floats | None,
+        bag_size: int,
+        n_jobs: int | None,
+        *,
+        categorical_features: Any = "from_dtype",
+        in_forest: bool = False,
+    ) -> None:
+        check_shape(getattr(X, "shape", ()))
+        self.schema, table = Schema.learn(X, categorical_features)
+        self.params, self.in_forest, self.outputs = params, in_forest, target.outputs
+        self.data, self.weights, self.y = by_rows(table), weights, target.encoded
+        self.criterion = criterion_of(params, target)
+        self.directions = directions_of(params, self.schema, target.outputs)
+        smaller = _SMALL_BAG_ON_DISK if _is_on_disk(table) else _SMALL_BAG
+        self.problem: Problem | None = None
+        if bag_size * smaller > len(self.y):
+            self.problem = self._prepare(table, slice(None), n_jobs)
+
+    def _prepare(self, table: Table, rows: Array | slice, n_jobs: int | None) -> Problem:
+        from bagkit._engine.problem import make_problem
+
+        classes = self.outputs.classes
+        return make_problem(
+            table,
+            self.schema.n_levels,
+            self.directions,
+            self.y[rows],
+            None if classes is None else [len(labels) for labels in classes],
+            None if self.weights is None else self.weights[rows],
+            self.criterion,
+            partial(thread_map, n_jobs=n_jobs),
+        )
+
+    def batch_size(self, bag_size: int) -> int:
+        return max(1, _CELLS_PER_BATCH // (bag_size if self.problem is None else len(self.y)))
+
+    def fit(self, bags: Sequence[Bag]) -> TreeMembers:
+        return self.fit_depths(bags, [self.params["max_depth"]])[0]
+
+    def fit_depths(
+        self, bags: Sequence[Bag], depths: Sequence[int | None], **changes: Any
+    ) -> list[TreeMembers]:
+        """Return the members for each `max_depth`, from one growth.
+
+        `changes` replace other parameters, but not the criterion or the constraints. With
+        `max_leaf_nodes`, a shallow tree is no longer the top of a deep one: give one depth.
+        """
+        from bagkit._engine.build import build_trees
+
+        problem, draws = self.problem, [bag.rows for bag in bags]
+        if problem is None:
+            rows, places = np.unique(np.concatenate(draws), return_inverse=True)
+            problem = self._prepare(self.data[rows], rows, 1)
+            draws = np.split(places, np.cumsum([len(draw) for draw in draws[:-1]], dtype=int))
+        drawn = [bag.columns for bag in bags if bag.columns is not None]
+        columns = np.array(drawn, dtype=np.int32) if drawn else None
+        n_columns = self.schema.n_columns if columns is None else columns.shape[1]
+        seeds = np.array([bag.seed for bag in bags], dtype=np.uint32)
+
+        each = [{**self.params, **changes, "max_depth": depth} for depth in depths]
+        rules: list[Rules] = [
+            rules_of(params, self.criterion, len(self.y), n_columns, problem.impurity_unit)
+            for params in each
+        ]
+        built = build_trees(problem, rules, draws, columns, seeds.astype(np.uint64))
+        return [
+            TreeMembers(trees, self.schema, self.outputs, params, seeds, columns, self.in_forest)
+            for trees, params in zip(built, each, strict=True)
+        ]
+
+
+def _is_on_disk(table: Table) -> bool:
+    while isinstance(table, np.ndarray) and not isinstance(table, np.memmap):
+        table = table.base
+    return isinstance(table, np.memmap)
+
+
+def trainer_for(
+    estimator: Estimator,
+    X: Container,
+    target: Target,
+    weights: Floats | None,
+    bag_size: int,
+    n_jobs: int | None,
+) -> TreeTrainer | None:
+    """Return a trainer for one of scikit-learn's four trees, unless it asks for more than ours do."""
+    given, defaults = estimator.get_params(deep=False), vars(type(estimator)())
+    others = set(given) - {*TREE_PARAMS, "random_state"}
+    if any(given[name] is not defaults[name] for name in others):
+        return None
+    params = tree_params(type(estimator).__name__, given)
+    return TreeTrainer(params, X, target, weights, bag_size, n_jobs)

@@ -1,0 +1,216 @@
+"""Members that are trees on our engine."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from bagkit._data.columns import Schema
+from bagkit._engine import trees as packed
+from bagkit._engine.layout import HARD, LEAF, NODES, SOFT, Trees
+from bagkit._members.base import Members, Outputs
+from bagkit._parallel import n_threads, thread_map
+from bagkit._typing import Array, Container, Estimator, Floats, Ints, Mask, State, Table
+
+if TYPE_CHECKING:
+    from bagkit._engine.nodes import Nodes
+    from bagkit._engine.predict import Predictor
+
+_WALKS_PER_THREAD = 20_000  # fewer take less time than starting a thread
+_WALKS_PER_TASK = 2**22  # Ctrl-C is noticed between tasks
+_CELLS_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class TreeMembers(Members):
+    """Trees whose splits name columns of the whole X, whatever their bags' columns."""
+
+    kind = "trees"
+
+    trees: Trees
+    schema: Schema
+    outputs: Outputs
+    params: dict[str, Any]  # those of the scikit-learn tree that each member stands for
+    seeds: Ints
+    columns: Ints | None  # (n_members, n_drawn): each bag's columns, if it drew any
+    in_forest: bool  # scikit-learn's forests give their trees no column names
+
+    def __len__(self) -> int:
+        return len(self.seeds)
+
+    def __reduce__(self) -> Any:
+        return type(self), tuple(getattr(self, name) for name in self.__dataclass_fields__)
+
+    @cached_property
+    def scalar(self) -> bool:
+        """Whether a leaf holds one float: the only target, or the second of two classes."""
+        outputs = self.outputs
+        return outputs.n_targets == 1 and (outputs.classes is None or outputs.width == 2)
+
+    @cached_property
+    def _width(self) -> int:
+        return self.outputs.width
+
+    @cached_property
+    def _predictor(self) -> "Predictor":
+        from bagkit._engine.predict import Predictor
+
+        return Predictor(self.trees, self.schema.n_levels, self._width, self.scalar)
+
+    def read(self, X: Container) -> Table:
+        return by_rows(self.schema.read(X))
+
+    def accumulate(
+        self,
+        total: Floats,
+        data: Table,
+        which: range,
+        say: Floats,
+        *,
+        hard: bool = False,
+        mask: Mask | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        if hard and self.outputs.n_targets > 1:
+            super().accumulate(total, data, which, say, hard=hard, mask=mask, n_jobs=n_jobs)
+        else:
+            self._walk(total, data, which.start, say, mask, HARD if hard else SOFT, n_jobs)
+
+    def predict_each(
+        self,
+        data: Table,
+        which: range,
+        *,
+        hard: bool = False,
+        mask: Mask | None = None,
+        n_jobs: int | None = None,
+    ) -> Iterator[Floats]:
+        for outputs in self._each(data, which, mask, SOFT, n_jobs):
+            yield self.outputs.votes(outputs) if hard else outputs
+
+    def leaves_each(
+        self, data: Table, which: range, *, mask: Mask | None = None, n_jobs: int | None = None
+    ) -> Iterator[Ints]:
+        """Yield, for each tree, the node within it at which each picked row ends."""
+        for leaves in self._each(data, which, mask, LEAF, n_jobs):
+            yield leaves[:, 0].astype(np.intp)
+
+    def _each(
+        self, data: Table, which: range, mask: Mask | None, mode: int, n_jobs: int | None
+    ) -> Iterator[Floats]:
+        shape = (data.shape[0], 1 if mode == LEAF else self._width)
+        step = max(1, _CELLS_AT_ONCE // max(1, shape[0] * shape[1]))
+        for first in range(0, len(which), step):
+            out = np.zeros((min(step, len(which) - first), *shape))
+            picked = None if mask is None else mask[first : first + step]
+            self._walk(out, data, which[first], np.ones(len(out)), picked, mode, n_jobs)
+            yield from out if picked is None else map(np.compress, picked, out, [0] * len(out))
+
+    def _walk(
+        self,
+        out: Floats,
+        data: Table,
+        first: int,
+        say: Floats,
+        mask: Mask | None,
+        mode: int,
+        n_jobs: int | None,
+    ) -> None:
+        n_rows, add = data.shape[0], self._predictor.add
+        n_walks = n_rows * len(say)
+        if n_walks < 2 * _WALKS_PER_THREAD:
+            return add(out, data, first, say, mask, mode, 0, n_rows) if n_walks else None
+        threads = min(n_threads(n_jobs), n_walks // _WALKS_PER_THREAD)
+        n_tasks = min(n_rows, threads * -(-n_walks // (threads * _WALKS_PER_TASK)))
+        ends = [n_rows * i // n_tasks for i in range(n_tasks + 1)]
+
+        def add_rows(i: int) -> None:
+            add(out, data, first, say, mask, mode, ends[i], ends[i + 1])
+
+        for _ in thread_map(add_rows, range(n_tasks), threads):
+            pass
+
+    def take(self, first: int, stop: int) -> Self:
+        """Return members `first:stop`, without copying them."""
+        return replace(
+            self,
+            trees=packed.take(self.trees, first, stop),
+            seeds=self.seeds[first:stop],
+            columns=None if self.columns is None else self.columns[first:stop],
+        )
+
+    def nodes(self) -> "Nodes":
+        """Return the nodes of all members; those of member `i` start at `node_starts[i]`."""
+        from bagkit._engine.nodes import spell_out
+
+        return spell_out(self.trees, self.schema.n_columns, self._width, self.scalar)
+
+    @property
+    def node_starts(self) -> Ints:
+        return self.trees.starts[:, NODES]
+
+    def estimator(self, member: int) -> Estimator:
+        from bagkit._members.tree_estimators import tree_estimator
+
+        return tree_estimator(self.take(member, member + 1))
+
+    def importances(self, say: Floats) -> Floats:
+        gains = packed.column_gains(self.trees, self.schema.n_columns, say)
+        return gains / gains.sum() if gains.any() else gains
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        seeds = np.concatenate([part.seeds for part in parts])
+        drawn = [part.columns for part in parts if part.columns is not None]
+        last = parts[-1]
+        if not all(part.schema is last.schema or part.schema.matches(last.schema) for part in parts):
+            raise ValueError(
+                "The columns of X differ in kind or in their categories from those of the earlier "
+                "fit. Fit without warm_start, or fit a second model and merge the two."
+            )
+        rest = (last.schema, last.outputs, last.params, seeds)
+        in_forest, pieces = last.in_forest, [part.trees for part in parts]
+        del last
+        parts.clear()
+        return cls(packed.join(pieces), *rest, np.concatenate(drawn) if drawn else None, in_forest)
+
+    def to_state(self) -> State:
+        return {
+            "trees": self.trees._asdict(),
+            "schema": self.schema.to_state(),
+            "params": json.dumps(self.params),
+            "seeds": self.seeds,
+            "columns": self.columns,
+            "in_forest": self.in_forest,
+        }
+
+    @classmethod
+    def from_state(cls, state: State, outputs: Outputs) -> Self:
+        try:
+            members = cls(
+                Trees(**{name: _native(array) for name, array in state["trees"].items()}),
+                Schema.from_state(state["schema"]),
+                outputs,
+                dict(json.loads(state["params"])),
+                state["seeds"],
+                state["columns"],
+                state["in_forest"],
+            )
+            packed.check(members.trees, members.schema.n_levels, outputs.width, members.scalar)
+            if members.seeds.shape != (len(members.trees.starts) - 1,):
+                raise ValueError("The saved model is damaged: its number of trees is wrong.")
+        except (AttributeError, KeyError, TypeError) as error:
+            raise ValueError(f"The saved model is damaged: its trees lack {error}.") from error
+        return members
+
+
+def by_rows(table: Table) -> Table:
+    """Return a table in a form whose rows can be sliced."""
+    return table if isinstance(table, np.ndarray) else table.tocsr()
+
+
+def _native(array: Array) -> Array:
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("="))
