@@ -14,6 +14,7 @@ from bagkit._typing import Array, Container, Estimator, Floats, Ints, Mask, Stat
 
 # Before 1.9, `LinearRegression` chose its own cutoff for singular values.
 _TOL_IS_CUTOFF = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 9)
+_WORTH_COUNTING = 100_000  # values in a bag, from which weighing a row beats repeating it
 
 
 class _Fit(NamedTuple):
@@ -136,10 +137,12 @@ class LinearTrainer(Trainer):
         self.basis = None
         if share:
             centre = bool(recipe.params["fit_intercept"])
-            self.basis = least_squares.shared_basis(self.data, target.encoded, centre=centre)
+            with least_squares.one_blas_thread:
+                self.basis = least_squares.shared_basis(self.data, target.encoded, centre=centre)
 
     def fit(self, bags: Sequence[Bag]) -> LinearMembers:
-        fits = [self._fit_shared(bag) or self._fit_alone(bag) for bag in bags]
+        with least_squares.one_blas_thread:
+            fits = [self._fit_shared(bag) or self._fit_alone(bag) for bag in bags]
         return LinearMembers(self.recipe, fits, self.target.outputs)
 
     def _fit_shared(self, bag: Bag) -> _Fit | None:
@@ -155,6 +158,10 @@ class LinearTrainer(Trainer):
         columns = np.arange(n_features) if bag.columns is None else bag.columns
         A, b = problem.values[:, columns], problem.values[:, n_features:]
         means, eps = problem.means[columns], float(np.finfo(self.dtype).eps)
+        # Centring leaves a rounding error of each mean in every row.
+        blur = 100 * eps * np.abs(means) * np.sqrt(weights.sum())
+        if self.dtype == "float32" and (10 * blur > np.linalg.norm(A, axis=0)).any():
+            return None
         singular = rank = None
         if self.recipe.model == "Ridge":
             precision = max(1e-10, 100 * eps)
@@ -164,9 +171,8 @@ class LinearTrainer(Trainer):
         else:
             size = max(len(bag.rows), len(columns))
             cutoff = self.recipe.params["tol"] if _TOL_IS_CUTOFF else size * eps
-            # Centring leaves a rounding error of each mean in every row.
-            noise = 100 * eps * np.abs(means).max() * np.sqrt(weights.sum())
-            solved = least_squares.solve_minimum_norm(A, b, cutoff, max(1e-12, 10 * eps), noise)
+            precision = max(1e-12, 10 * eps)
+            solved = least_squares.solve_minimum_norm(A, b, cutoff, precision, blur.max())
             if solved is None:
                 return None
             coef, singular = solved
@@ -177,10 +183,13 @@ class LinearTrainer(Trainer):
 
     def _fit_alone(self, bag: Bag) -> _Fit:
         rows, y = bag.rows, self.target.encoded
+        weights = None if self.weights is None else self.weights[rows]
+        if self.recipe.model == "Ridge" and len(rows) * self.data.shape[1] > _WORTH_COUNTING:
+            rows, counts = np.unique(rows, return_counts=True)
+            weights = counts if self.weights is None else counts * self.weights[rows]
         X = self.data[rows] if bag.columns is None else self.data[np.ix_(rows, bag.columns)]
         model = self.recipe.new()
         model.copy_X = False
-        weights = None if self.weights is None else self.weights[rows]
         model.fit(X.astype(self.dtype, copy=False), y[rows], sample_weight=weights)
         return _Fit(
             coef=np.array(model.coef_.reshape(y.shape[1], -1).T, np.float64),
