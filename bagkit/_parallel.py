@@ -68,14 +68,15 @@ def thread_map(
         pool.shutdown(cancel_futures=True)
 
 
-def _is_local(prefer: Preference) -> bool:
+def is_local(prefer: Preference) -> bool:
+    """Tell whether `run_tasks` would use this process's threads."""
     backend, _ = get_active_backend(prefer=prefer)
     return bool(getattr(backend, "uses_threads", False))
 
 
 def n_workers(n_jobs: int | None, prefer: Preference) -> int:
     """Return the number of tasks that `run_tasks` runs at once."""
-    if n_jobs == 1 or _is_local(prefer):
+    if n_jobs == 1 or is_local(prefer):
         return n_threads(n_jobs)
     return int(joblib.effective_n_jobs(n_jobs))
 
@@ -87,7 +88,7 @@ def run_tasks(
     prefer: Preference,
 ) -> Iterator[Result]:
     """Yield `function(*task)` in order, on the backend that joblib would choose."""
-    if n_jobs == 1 or _is_local(prefer):
+    if n_jobs == 1 or is_local(prefer):
         return thread_map(lambda task: function(*task), tasks, n_jobs)
     backend, _ = get_active_backend(prefer=prefer)
     if n_workers(n_jobs, prefer) == 1 and isinstance(backend, joblib.parallel.LokyBackend):

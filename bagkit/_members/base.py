@@ -40,6 +40,10 @@ class Outputs:
         ends = np.cumsum(sizes).tolist()
         return [slice(end - size, end) for size, end in zip(sizes, ends, strict=True)]
 
+    def likeliest(self, shares: Floats) -> Ints:
+        """Return the place of each target's likeliest class: (n_rows, n_targets)."""
+        return np.column_stack([shares[:, span].argmax(axis=1) for span in self.spans()])
+
     def votes(self, shares: Floats) -> Floats:
         """Give all of each target's share to its likeliest class."""
         votes = np.zeros_like(shares)
@@ -130,6 +134,7 @@ class Trainer(ABC):
     """The training data, prepared once for one kind of member. It travels to the workers."""
 
     prefer: ClassVar[Literal["threads", "processes"]]
+    uses_blas: ClassVar[bool] = True  # if so, threads that call `fit` share out the BLAS threads
     data: Container  # the training rows as `Members.read` would return them
 
     @abstractmethod

@@ -1,0 +1,82 @@
+"""The checked arguments of `fit`, and a fingerprint by which to know them again."""
+
+from dataclasses import dataclass
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+from scipy import sparse
+
+from bagkit._data.containers import as_container, shape_of, take_rows
+from bagkit._data.names import column_labels
+from bagkit._data.targets import as_values, read_groups, read_target
+from bagkit._data.weights import read_weights
+from bagkit._members.base import Target
+from bagkit._typing import Array, Container, Floats, Ints, State
+
+_PROBED_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Training:
+    X: Container  # the caller's own container; members check its values
+    n_rows: int
+    n_columns: int | None  # None for a sequence, such as of texts
+    labels: Array | None  # of a frame's columns
+    target: Target
+    sample_weight: Floats | None
+    groups: Ints | None
+
+    def fingerprint(self, rows: Ints) -> State:
+        """Sum up all of y, and X at a few of `rows`, so that a file's other rows stay unread."""
+        rows = rows[:: max(1, len(rows) // _PROBED_ROWS)][:_PROBED_ROWS].copy()
+        return {"n_rows": self.n_rows, "rows": rows, "checksum": self._checksum(rows)}
+
+    def matches(self, fingerprint: State) -> bool:
+        """Tell whether this is the data of an earlier fit, with its rows in the same order."""
+        if fingerprint["n_rows"] != self.n_rows:
+            return False
+        return bool(fingerprint["checksum"] == self._checksum(fingerprint["rows"]))
+
+    def _checksum(self, rows: Ints) -> int:
+        checksum = crc32(np.ascontiguousarray(self.target.encoded).data)
+        return crc32(_as_bytes(take_rows(self.X, rows)), checksum)
+
+
+def _as_bytes(X: Container) -> bytes:
+    """Return the same bytes for the same values, in any process."""
+    if sparse.issparse(X):
+        X = X.tocsr()
+        X.sum_duplicates()
+        return _as_bytes(X.data) + _as_bytes(X.indices)
+    cells = X if isinstance(X, list) else as_values(X).ravel()
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf":
+        numbers = cells.astype(np.float64)
+        numbers[np.isnan(numbers)] = np.nan  # there are many NaNs
+        return numbers.tobytes()
+    return "\0".join(map(_as_text, cells)).encode(errors="replace")
+
+
+def _as_text(cell: Any) -> str:
+    # The text of other objects may hold an address, or an order that varies between processes.
+    is_plain = isinstance(cell, str | int | float | list | tuple | dict | np.generic | np.ndarray)
+    return str(cell) if is_plain else ""
+
+
+def read_training(
+    X: Container, y: Container, sample_weight: Container, groups: Container, *, classify: bool
+) -> Training:
+    """Check everything but the values in X."""
+    X = as_container(X)
+    n_rows, n_columns = shape_of(X)
+    for count, unit in ((n_rows, "sample"), (n_columns, "feature")):
+        if count == 0:
+            raise ValueError(
+                f"X has 0 {unit}(s) (shape={getattr(X, 'shape', (0,))}) while a minimum of 1 is "
+                "required."
+            )
+    weights = read_weights(sample_weight, n_rows)
+    kept = None if weights is None or weights.all() else weights > 0
+    target = read_target(y, n_rows, classify=classify, kept=kept)
+    codes = None if groups is None else read_groups(groups, n_rows)
+    return Training(X, n_rows, n_columns, column_labels(X), target, weights, codes)

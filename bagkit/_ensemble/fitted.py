@@ -1,0 +1,111 @@
+"""All that a fitted ensemble predicts from, and its saved form."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from bagkit._bags import Bags
+from bagkit._data.weights import check_weights
+from bagkit._ensemble.combine import AVERAGES, ORDER_STATISTICS, Combiner
+from bagkit._members.base import Members, Outputs
+from bagkit._members.choose import load_members, save_members
+from bagkit._typing import Array, Estimator, State
+
+#: Raise this whenever saved state changes, and keep reading the earlier formats.
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """One immutable value, so that a prediction never mixes two fits or reads a parameter."""
+
+    members: Members
+    combiner: Combiner
+    bags: Bags
+    n_columns: int | None
+    labels: Array | None  # of the training frame's columns
+    fingerprint: State | None  # None if the members did not all see the same data
+
+    def to_state(self) -> State:
+        layout = self.members.outputs
+        return {
+            "n_targets": layout.n_targets,
+            "classes": None if layout.classes is None else list(layout.classes),
+            "members": save_members(self.members),
+            "rule": self.combiner.rule,
+            "weights": self.combiner.weights,
+            "bags": self.bags.to_state(),
+            "n_columns": self.n_columns,
+            "labels": self.labels,
+            "fingerprint": self.fingerprint,
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        n_targets, classes = state["n_targets"], state["classes"]
+        if classes is not None:
+            classes = tuple(map(np.asarray, classes))
+            if len(classes) != n_targets or any(c.ndim != 1 or not len(c) for c in classes):
+                raise ValueError("its classes do not fit its targets")
+        members = load_members(state["members"], Outputs(n_targets, classes))
+        bags = Bags.from_state(state["bags"])
+        weights = check_weights(state["weights"], "estimator_weights_")
+        if weights.shape != (len(members),) or len(bags) != len(members):
+            raise ValueError("it has different numbers of members, weights and bags")
+        if state["rule"] not in AVERAGES + ORDER_STATISTICS:
+            raise ValueError(f"it combines members by the unknown rule {state['rule']!r}")
+        combiner = Combiner(state["rule"], weights)
+        return cls(
+            members, combiner, bags, state["n_columns"], state["labels"], state["fingerprint"]
+        )
+
+
+def save_attributes(attributes: dict[str, Any]) -> State:
+    """Return an estimator's attributes as plain state."""
+    state = attributes | {"_format": FORMAT}
+    if "_fitted" in state:
+        state["_fitted"] = state["_fitted"].to_state()
+    return state
+
+
+def load_attributes(state: State, owner: str) -> dict[str, Any]:
+    """Undo `save_attributes`, or say why that cannot be done."""
+    attributes = dict(state)
+    version = attributes.pop("_format", None)
+    if isinstance(version, int) and version > FORMAT:
+        raise ValueError(
+            f"This {owner} was saved by a newer bagkit, in format {version}; this one reads up to "
+            f"format {FORMAT}. Upgrade bagkit to load it."
+        )
+    try:
+        if version != FORMAT:
+            raise ValueError("it has no format version")
+        if "_fitted" in attributes or "n_estimators_" in attributes:
+            attributes["_fitted"] = Fitted.from_state(attributes["_fitted"])
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise ValueError(
+            f"This saved {owner} is damaged: {cause}. Restore it from a copy, or fit it again."
+        ) from error
+    return attributes
+
+
+class Estimators(Sequence[Estimator]):
+    """An ensemble's members as scikit-learn estimators, each built when it is asked for."""
+
+    def __init__(self, members: Members) -> None:
+        self._members = members
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return [self._members.estimator(member) for member in chosen]
+        return self._members.estimator(chosen)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} fitted members, the first {self[0]!r}>"

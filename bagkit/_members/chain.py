@@ -1,0 +1,90 @@
+"""Members from several fits, which may differ in kind and in their training data."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+
+from bagkit._members.base import Members, Outputs
+from bagkit._members.choose import load_members, save_members
+from bagkit._typing import Container, Estimator, Floats, Mask, State
+
+
+class ChainMembers(Members):
+    kind = "chain"
+
+    def __init__(self, parts: list[Members]) -> None:
+        self.parts: list[Members] = []
+        for part in parts:
+            self.parts += part.parts if isinstance(part, ChainMembers) else [part]
+        self.outputs = parts[0].outputs
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    def read(self, X: Container) -> Container:
+        return [part.read(X) for part in self.parts]
+
+    def _split(self, which: range) -> Iterator[tuple[int, range, slice]]:
+        """Yield each part that `which` reaches, its own members there, and their place in it."""
+        start = 0
+        for i, part in enumerate(self.parts):
+            first, stop = max(which.start, start), min(which.stop, start + len(part))
+            if first < stop:
+                own = range(first - start, stop - start)
+                yield i, own, slice(first - which.start, stop - which.start)
+            start += len(part)
+
+    def predict_each(
+        self,
+        data: Container,
+        which: range,
+        *,
+        hard: bool = False,
+        mask: Mask | None = None,
+        n_jobs: int | None = None,
+    ) -> Iterator[Floats]:
+        for i, own, place in self._split(which):
+            rows = None if mask is None else mask[place]
+            yield from self.parts[i].predict_each(data[i], own, hard=hard, mask=rows, n_jobs=n_jobs)
+
+    def accumulate(
+        self,
+        total: Floats,
+        data: Container,
+        which: range,
+        say: Floats,
+        *,
+        hard: bool = False,
+        mask: Mask | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        for i, own, place in self._split(which):
+            rows = None if mask is None else mask[place]
+            self.parts[i].accumulate(
+                total, data[i], own, say[place], hard=hard, mask=rows, n_jobs=n_jobs
+            )
+
+    def estimator(self, member: int) -> Estimator:
+        i, own, _ = next(self._split(range(member, member + 1)))
+        return self.parts[i].estimator(own.start)
+
+    def importances(self, say: Floats) -> Floats:
+        shares = [
+            say[place].sum() * self.parts[i].importances(say[place] / say[place].sum())
+            for i, _, place in self._split(range(len(self)))
+            if say[place].any()
+        ]
+        total: Floats = np.sum(shares, axis=0)
+        return total / total.sum() if total.any() else total
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        return cls(list(parts))
+
+    def to_state(self) -> State:
+        return {"parts": [save_members(part) for part in self.parts]}
+
+    @classmethod
+    def from_state(cls, state: State, outputs: Outputs) -> Self:
+        return cls([load_members(part, outputs) for part in state["parts"]])
