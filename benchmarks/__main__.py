@@ -26,6 +26,8 @@ SUITES = {
     "accuracy": "benchmarks.accuracy:numeric",
     "encodings": "benchmarks.accuracy:encodings",
     "published": "benchmarks.published:run",
+    "bagging": "benchmarks.bagging:speed",
+    "bagging-memory": "benchmarks.bagging:memory",
 }
 LIBRARIES = "bagkit numba numpy scikit-learn scikit-learn-intelex ydf biosphere onnxruntime"
 

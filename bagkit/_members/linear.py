@@ -7,6 +7,7 @@ import numpy as np
 import sklearn
 from sklearn.linear_model import LinearRegression, Ridge
 
+from bagkit._data.weights import count_rows
 from bagkit._members import least_squares
 from bagkit._members.base import Bag, Members, Outputs, Target, Trainer
 from bagkit._members.dense import Recipe, are_indices, read_training, require
@@ -14,7 +15,6 @@ from bagkit._typing import Array, Container, Estimator, Floats, Ints, Mask, Stat
 
 # Before 1.9, `LinearRegression` chose its own cutoff for singular values.
 _TOL_IS_CUTOFF = tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 9)
-_WORTH_COUNTING = 100_000  # values in a bag, from which weighing a row beats repeating it
 
 
 class _Fit(NamedTuple):
@@ -169,7 +169,7 @@ class LinearTrainer(Trainer):
             if coef is None:
                 return None
         else:
-            size = max(len(bag.rows), len(columns))
+            size = max(int(np.count_nonzero(weights)), len(columns))
             cutoff = self.recipe.params["tol"] if _TOL_IS_CUTOFF else size * eps
             precision = max(1e-12, 10 * eps)
             solved = least_squares.solve_minimum_norm(A, b, cutoff, precision, blur.max())
@@ -182,11 +182,8 @@ class LinearTrainer(Trainer):
         return _Fit(coef, intercept, bag.columns, bag.seed, singular, rank)
 
     def _fit_alone(self, bag: Bag) -> _Fit:
-        rows, y = bag.rows, self.target.encoded
-        weights = None if self.weights is None else self.weights[rows]
-        if self.recipe.model == "Ridge" and len(rows) * self.data.shape[1] > _WORTH_COUNTING:
-            rows, counts = np.unique(rows, return_counts=True)
-            weights = counts if self.weights is None else counts * self.weights[rows]
+        (rows, counts), y = count_rows(bag.rows), self.target.encoded
+        weights = counts * (1.0 if self.weights is None else self.weights[rows])
         X = self.data[rows] if bag.columns is None else self.data[np.ix_(rows, bag.columns)]
         model = self.recipe.new()
         model.copy_X = False

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
+from bagkit._data.weights import rows_in_proportion
 from bagkit._members.base import Bag, Members, Outputs, Target, Trainer
 from bagkit._members.dense import Recipe, are_indices, distinct, read_training, require
 from bagkit._members.neighbor_search import Lists, Search, power, uses_brute_force
@@ -232,7 +233,8 @@ class NeighborTrainer(Trainer):
         self.disputed = float((np.bincount(place[first])[place] > 1).mean())
 
     def fit(self, bags: Sequence[Bag]) -> NeighborMembers:
-        drawn = [self.point_of_row[bag.rows] for bag in bags]
+        repeated = (rows_in_proportion(bag.rows, self.weights, bag.seed) for bag in bags)
+        drawn = [self.point_of_row[rows] for rows in repeated]
         return NeighborMembers(self.recipe, self.points, self.targets, drawn, self.outputs)
 
 
