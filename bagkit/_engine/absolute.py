@@ -8,12 +8,13 @@ import numpy as np
 
 from bagkit._engine.basics import padded, sort
 from bagkit._engine.criteria import NO_GAIN, in_order
-from bagkit._engine.cut import NO_CUT, Best, choose_cut
+from bagkit._engine.cut import Best, choose_cut
 from bagkit._engine.entries import Node
 from bagkit._engine.jit import inline
 from bagkit._engine.lanes import any_of, spread
 from bagkit._engine.layout import WEIGHT, Medians, Targets, Work
 from bagkit._engine.memory import Pointer, at
+from bagkit._engine.tally import Run
 
 _LOW_HALF = 2**32 - 1
 
@@ -104,10 +105,11 @@ def _sweep(work: Work, medians: Medians, target: int, n: int, side: int) -> None
 
 
 @inline
-def best_absolute_cut(
-    work: Work, medians: Medians, node: Node, n: int, direction: int, bar: float
+def search_absolute(
+    work: Work, medians: Medians, node: Node, run: Run, direction: int, best: Best
 ) -> Best:
-    """Return the best cut of the node's own entries that gains more than `bar`, or NO_CUT."""
+    """Return the better of `best` and the cuts of the node's own entries."""
+    n = run.n
     for i in range(n):
         medians.sorted[i] = np.int64(work.keys[i]) << 32 | i
     sort(medians.sorted, n, medians.spare)
@@ -118,15 +120,16 @@ def best_absolute_cut(
 
     top, left_weight = NO_GAIN, 0
     for cut in range(n - 1):
-        work.cuts[cut] = medians.sorted[cut] >> 32
+        key = medians.sorted[cut] >> 32
+        work.cuts[cut] = run.name + key
         left_weight += work.fields[medians.sorted[cut] & _LOW_HALF]
         left, right = spread(medians.middles[cut]), spread(medians.middles[work.region + cut])
         if (
-            work.cuts[cut] == medians.sorted[cut + 1] >> 32
+            key == medians.sorted[cut + 1] >> 32
             or min(cut + 1, n - 1 - cut) < node.min_leaf
             or min(left_weight, work.totals[WEIGHT] - left_weight) < node.min_weight
             or (direction != 0 and not any_of(in_order(node, direction, left, right)))
         ):
             work.gains[cut] = NO_GAIN
         top = max(top, work.gains[cut])
-    return choose_cut(work, node, n, top, Best(NO_GAIN, NO_CUT, bar))
+    return choose_cut(work, node, n, top, best)

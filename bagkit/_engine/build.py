@@ -12,8 +12,10 @@ from bagkit._engine.layout import (
     COUNT,
     MAX_BUCKETS,
     MAX_PLACE,
+    MAX_QUEUED,
     NODE,
     NOT_LISTED,
+    TASK_HEAD,
     WIDTH,
     Batch,
     Medians,
@@ -128,22 +130,24 @@ def _make_work(problem: Problem, rules: Rules, most_rows: int, n_columns: int) -
     # Off a multiple of 4 KiB, so that the fields of an entry don't compete for one cache set.
     region = (most_rows + targets.n_classes + 2 * WIDTH + 511) // 512 * 512 + 2 * WIDTH
     max_cells = int(np.clip(2**16 // n_channels, 64, 4096))
-    n_cuts = max(max_cells, region) + 2 * WIDTH
+    stride = (max_cells + MAX_QUEUED + 2 * WIDTH) // WIDTH * WIDTH | WIDTH
+    n_cuts = max(stride, region)
     n_tasks = min(_MAX_BUCKET_DEPTH * min(max_cells, MAX_BUCKETS), region)
-    fields = np.empty((CHANNELS + targets.n_targets, 4 * region), np.int64)
+    fields = _aligned((CHANNELS + targets.n_targets) * 4 * region, np.int64)
     if rules.min_leaf > 1:
-        fields[COUNT, :region] = 1
+        fields[COUNT * 4 * region :][:region] = 1
     return Work(
         region=region,
         field=4 * region,
-        keys=np.empty(4 * region, np.int32),
-        labels=np.empty(4 * region, np.int32),
-        fields=fields.ravel(),
-        node_rows=np.empty(region, np.int32),
-        residuals=np.empty(region * targets.n_targets),
-        chosen=np.empty(2 * region, np.int32),
+        keys=_aligned(4 * region, np.int32),
+        labels=_aligned(4 * region, np.int32),
+        fields=fields,
+        node_rows=_aligned(region, np.int32),
+        residuals=_aligned(region * targets.n_targets, np.float64),
+        chosen=_aligned(2 * region, np.int32),
         row_weights=np.empty(n_rows, np.int64),
         tracks_positions=bool((problem.ranks.columns["n_listed"] != NOT_LISTED).any()),
+        max_queued=0 if problem.ranks.columns["direction"].any() else MAX_QUEUED,
         positions=np.empty(n_rows, np.int32),
         class_sums=np.empty(n_channels + WIDTH, np.int64),
         totals=np.empty(n_planes + 1, np.int64),
@@ -153,17 +157,26 @@ def _make_work(problem: Problem, rules: Rules, most_rows: int, n_columns: int) -
         lowest=np.empty(n_channels),
         highest=np.empty(n_channels),
         max_cells=max_cells,
-        table=np.empty((n_planes + targets.n_targets + 1) * (max_cells + WIDTH), np.int64),
-        cuts=np.empty(n_cuts, np.int32),
-        gains=np.empty(n_cuts),
-        cursors=np.empty(max_cells + WIDTH, np.int32),
-        tasks=np.empty(n_tasks * (n_planes + 3), np.int64),
+        stride=stride,
+        table=_aligned((n_planes + targets.n_targets) * stride, np.int64),
+        cuts=_aligned(n_cuts, np.int64),
+        gains=_aligned(n_cuts, np.float64),
+        sizes=np.empty(stride, np.int32),
+        buckets=np.empty(stride, np.int32),
+        tasks=np.empty((n_tasks + 1) * (TASK_HEAD + n_planes), np.int64),
         order=np.empty(n_columns, np.int32),
-        swaps=np.empty(2 * n_columns, np.int32),
+        swaps=np.empty(n_columns, np.int32),
+        drawn=np.empty(n_columns, np.int32),
         constant=np.zeros(2 * len(problem.ranks.columns), np.int32),
         pending=np.empty(region, np.int32),
         heap=np.empty(region, np.int32),
     )
+
+
+def _aligned(n: int, dtype: type) -> Array:
+    """Return an empty array that starts on a cache line, so that no vector straddles two."""
+    room = np.empty(n * np.dtype(dtype).itemsize + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][: len(room) - 64].view(dtype)
 
 
 def _make_medians(problem: Problem, region: int) -> Medians:

@@ -28,7 +28,6 @@ from bagkit._engine.lanes import (
     where,
 )
 from bagkit._engine.layout import CHANNELS, COUNT, POISSON, SQUARED, WEIGHT, WIDTH, Work
-from bagkit._engine.tally import Run
 
 NO_GAIN = -math.inf
 _LOG_2 = math.log(2)
@@ -71,14 +70,13 @@ def in_order(node: Node, direction: int, left: Lanes, right: Lanes) -> Lanes:
 
 
 @inline
-def score_cuts(work: Work, node: Node, run: Run, stride: int, direction: int) -> float:
+def score_cuts(work: Work, node: Node, n_cuts: int, direction: int) -> float:
     """Write the gain of each cut in the table, NO_GAIN if it isn't allowed. Return the best."""
     table, first, weight = work.table, _first_channel(node), work.totals[WEIGHT]
-    best = spread(NO_GAIN)
-    for c in range(0, stride, WIDTH):
-        cuts, left_weight = load(work.cuts, c), load(table, c)
-        allowed = (cuts >= run.low) & (cuts < run.high)
-        allowed &= minimum(left_weight, weight - left_weight) >= node.min_weight
+    stride, best = work.stride, spread(NO_GAIN)
+    for c in range(0, n_cuts, WIDTH):
+        left_weight = load(table, c)
+        allowed = minimum(left_weight, weight - left_weight) >= node.min_weight
         if node.min_leaf > 1:
             count = load(table, COUNT * stride + c)
             allowed &= minimum(count, work.totals[COUNT] - count) >= node.min_leaf
@@ -111,7 +109,7 @@ def score_cuts(work: Work, node: Node, run: Run, stride: int, direction: int) ->
 
 
 @inline
-def bound_buckets(work: Work, node: Node, stride: int) -> float:
+def bound_buckets(work: Work, node: Node, first_cut: int, end: int) -> float:
     """Write, at `c`, the most that any cut between cuts `c` and `c + 1` could gain. Return the top.
 
     A path through a bucket's entries rises no faster than the node's highest residual and by no
@@ -119,8 +117,8 @@ def bound_buckets(work: Work, node: Node, stride: int) -> float:
     to a parallelogram for a class, whose entries have only two slopes.
     """
     table, first, weight = work.table, _first_channel(node), float(work.totals[WEIGHT])
-    top = spread(0.0)
-    for c in range(0, stride, WIDTH):
+    stride, top = work.stride, spread(NO_GAIN)
+    for c in range(first_cut, end, WIDTH):
         start, stop = to_floats(load(table, c)), to_floats(load(table, c + 1))
         bounds = spread(0.0)
         for k in range(first, node.n_channels):
@@ -155,8 +153,8 @@ def bound_buckets(work: Work, node: Node, stride: int) -> float:
             bounds += peak
         if node.criterion == SQUARED:
             bounds *= (1.0 + first) * weight
-        # Empty buckets, and the lane that ran into the next plane, hold no cut.
-        is_bucket = (load(table, c + 1) > load(table, c)) & (lane_numbers() < stride - 1 - c)
+        # Empty buckets, and the lane past the last cut, hold no cut.
+        is_bucket = (load(table, c + 1) > load(table, c)) & (lane_numbers() < end - 1 - c)
         bounds = where(is_bucket, bounds, NO_GAIN)
         store(work.gains, c, bounds)
         top = maximum(bounds, top)

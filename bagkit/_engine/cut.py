@@ -1,4 +1,4 @@
-"""Find the best cut in one column, exactly, without sorting it.
+"""Find the best cut in a column, exactly, without sorting it.
 
 Entries with a wide range of keys are counted into buckets. The cuts between buckets are scored,
 and only buckets whose bound beats the best so far are searched in turn.
@@ -11,120 +11,152 @@ import numpy as np
 from bagkit._engine.criteria import NO_GAIN, bound_buckets, score_cuts
 from bagkit._engine.entries import Node, copy_entries, key_range
 from bagkit._engine.jit import inline
-from bagkit._engine.lanes import load, minimum, smallest, spread, where
-from bagkit._engine.layout import CHANNELS, MAX_BUCKETS, MIN_BUCKETS, NOT_LISTED, WIDTH, Work
+from bagkit._engine.lanes import (
+    append,
+    lane_numbers,
+    load,
+    minimum,
+    pick,
+    smallest,
+    spread,
+    store,
+    where,
+)
+from bagkit._engine.layout import (
+    CHANNELS,
+    MAX_BUCKETS,
+    MIN_BUCKETS,
+    TASK_HEAD,
+    WIDTH,
+    Work,
+)
 from bagkit._engine.memory import at, bits_float, float_bits
-from bagkit._engine.tally import Run, bucket_origin, tally_cells, tally_one_cut, tally_pairs
+from bagkit._engine.tally import Run, tally_cells, tally_one_cut, tally_pairs
 
-NO_CUT = -1
+NO_CUT = np.iinfo(np.int64).max
 _FEW_ENTRIES = 32
 _FEW_CHANNELS = 4
 _ENTRIES_PER_BUCKET = 8
-# A task is a bucket to search: its first entry, their number, its bound, then its base.
-_FIRST, _N, _BOUND, _BASE = range(4)
+# A task is a bucket to search: its first entry, their number and its bound, then its base.
+_FIRST, _N, _BOUND = range(TASK_HEAD)
 
 
 class Best(NamedTuple):
-    """The best cut so far. Gains within the tolerance tie, and the lower cut wins."""
+    """The best cut so far. Gains within the node's tolerance tie, and the lower name wins."""
 
     gain: float
-    cut: int
-    bar: float  # what another cut must exceed to be looked at
+    name: int
+    n_queued: int  # cuts in the table that have yet to be scored
+
+
+@inline
+def no_best() -> Best:
+    return Best(NO_GAIN, NO_CUT, 0)
 
 
 @inline
 def choose_cut(work: Work, node: Node, n_cuts: int, top: float, best: Best) -> Best:
     """Return the better of `best` and the scored cuts, whose highest gain is `top`."""
-    if top <= best.bar:
-        return best
-    lowest = spread(np.int32(NOT_LISTED))
+    if top <= best.gain - node.tolerance:
+        return Best(best.gain, best.name, 0)
+    gain = max(top, best.gain)
+    lowest = spread(best.name if best.gain >= gain - node.tolerance else NO_CUT)
     for c in range(0, n_cuts, WIDTH):
-        tied = load(work.gains, c) >= top - node.tolerance
+        tied = load(work.gains, c) >= gain - node.tolerance
         lowest = where(tied, minimum(load(work.cuts, c), lowest), lowest)
-    cut = np.int64(smallest(lowest))
-    if best.cut == NO_CUT or top > best.gain + node.tolerance or cut < best.cut:
-        return Best(top, cut, top - node.tolerance)  # type: ignore[arg-type]
-    return best
+    return Best(gain, smallest(lowest), 0)
 
 
 @inline
-def best_cut(work: Work, node: Node, run: Run, direction: int, bar: float) -> Best:
-    """Return the best cut of `run` that gains more than `bar`, or NO_CUT."""
-    best, task_size = Best(NO_GAIN, NO_CUT, bar), _BASE + CHANNELS + node.n_channels
-    base, n_tasks = work.no_base, 0
+def score_queued(work: Work, node: Node, best: Best, direction: int) -> Best:
+    """Score the cuts that wait in the table."""
+    store(work.table, best.n_queued, 0)  # a cut with no weight on its left is none
+    return choose_cut(work, node, best.n_queued, score_cuts(work, node, best.n_queued, direction), best)
+
+
+@inline
+def search_run(work: Work, node: Node, run: Run, direction: int, best: Best) -> Best:
+    """Score or queue every cut of `run` that might be the best.
+
+    Cuts under a monotonic constraint are scored at once, so the queue must be empty for them.
+    """
+    n_tasks = 0
     while True:
-        span, shift = run.high - run.low, 0
-        if span == 1 and run.n > WIDTH and node.n_channels <= _FEW_CHANNELS:
-            stride = tally_one_cut(work, node, run, base)
+        start, shift = best.n_queued, 0
+        if run.high - run.low == 1 and node.n_channels <= _FEW_CHANNELS:
+            end = tally_one_cut(work, node, run, start)
         elif run.n <= _FEW_ENTRIES:
-            stride = tally_pairs(work, node, run, base)
+            end = tally_pairs(work, node, run, start)
         else:
             shift = _bucket_shift(work, run)
-            stride = tally_cells(work, node, run, base, shift)
-        top = score_cuts(work, node, run, stride, direction)
-        best = choose_cut(work, node, stride, top, best)
-        if shift and bound_buckets(work, node, stride) > best.bar:
-            n_tasks = _push_buckets(work, node, run, stride, shift, best.bar, n_tasks)
+            end = tally_cells(work, node, run, start, shift)
+        best = Best(best.gain, best.name, end)
+        if shift or end > node.max_queued:
+            best = score_queued(work, node, best, direction)
+        bar = best.gain - node.tolerance
+        if shift and bound_buckets(work, node, start, end) > bar:
+            n_tasks = _push_buckets(work, node, run, start, end, shift, bar, n_tasks)
 
         while True:
             if n_tasks == 0:
                 return best
             n_tasks -= 1
-            task = at(work.tasks, n_tasks * task_size)
-            if bits_float(task[_BOUND]) > best.bar:
+            task = at(work.tasks, n_tasks * (TASK_HEAD + CHANNELS + node.n_channels))
+            if bits_float(task[_BOUND]) > bar:
                 low, high = key_range(at(work.keys, task[_FIRST]), task[_N], -1)
                 if low < high:
-                    run, base = Run(task[_FIRST], task[_N], low, high), at(task, _BASE)
+                    run = Run(task[_FIRST], task[_N], low, high, at(task, TASK_HEAD), run.name)
                     break
 
 
 @inline
 def _bucket_shift(work: Work, run: Run) -> int:
     """Return 0 if each key can have a cell to itself, else the log2 of the keys per bucket."""
-    span, shift = run.high - run.low, 0
-    if span >= min(run.n, work.max_cells):
-        n_buckets = max(run.n // _ENTRIES_PER_BUCKET, MIN_BUCKETS)
-        n_buckets = min(n_buckets, min(MAX_BUCKETS, work.max_cells))
-        shift = 1
-        while span >> shift >= n_buckets - 1:
-            shift += 1
-    return shift
+    span = run.high - run.low
+    if span < min(run.n, work.max_cells):
+        return 0
+    n_buckets = max(run.n // _ENTRIES_PER_BUCKET, MIN_BUCKETS)
+    n_buckets = min(n_buckets, min(MAX_BUCKETS, work.max_cells))
+    return (float_bits(span / (n_buckets - 1)) >> 52) - 1022  # type: ignore[no-any-return]
 
 
 @inline
 def _push_buckets(
-    work: Work, node: Node, run: Run, stride: int, shift: int, bar: float, n_tasks: int
+    work: Work, node: Node, run: Run, start: int, end: int, shift: int, bar: float, n_tasks: int
 ) -> int:
     """Copy out the entries of the buckets whose bound exceeds `bar`, and stack a task for each."""
-    keys, cursors, found = at(work.keys, run.first), work.cursors, at(work.chosen, work.region)
-    origin = bucket_origin(run, shift) + (1 << shift)
-    for bucket in range(stride):
-        cursors[bucket] = work.gains[bucket] > bar
-    n_found = 0
-    for i in range(run.n):
-        found[n_found] = i
-        n_found += cursors[(keys[i] - origin) >> shift]
+    keys, found, n_found = at(work.keys, run.first), at(work.chosen, work.region), 0
+    sizes, buckets, n_buckets = work.sizes, work.buckets, 0
+    for c in range(0, end - start, WIDTH):
+        is_open = load(work.gains, start + c) > bar
+        store(sizes, c, where(is_open, lane_numbers() * 0, -1))
+        n_buckets += append(buckets, n_buckets, lane_numbers() + c, is_open)
+    for i in range(0, run.n, WIDTH):
+        real = lane_numbers() < run.n - i
+        store(work.chosen, i, where(real, (load(keys, i) - run.low) >> shift, 0))
+    for i in range(0, run.n, WIDTH):
+        is_open = (pick(sizes, work.chosen, i) == 0) & (lane_numbers() < run.n - i)
+        n_found += append(found, n_found, lane_numbers() + i, is_open)
     for i in range(n_found):
-        cursors[(keys[found[i]] - origin) >> shift] += 1
+        sizes[work.chosen[found[i]]] += 1
 
     # A bucket's own buckets go to the same place in the other of the last two regions.
     region = run.first // work.region
     first = run.first + ((3 if region == 2 else 2) - region) * work.region
     n_placed, n_planes = 0, CHANNELS + node.n_channels
-    for bucket in range(stride):
-        if cursors[bucket]:
-            task, n = at(work.tasks, n_tasks * (_BASE + n_planes)), cursors[bucket] - 1
-            task[_FIRST], task[_N] = first + n_placed, n
-            task[_BOUND] = float_bits(work.gains[bucket])
-            for plane in range(n_planes):
-                task[_BASE + plane] = work.table[plane * stride + bucket]
-            cursors[bucket] = n_placed
-            n_placed += n
-            n_tasks += 1
+    for i in range(n_buckets):
+        bucket, task = buckets[i], at(work.tasks, n_tasks * (TASK_HEAD + n_planes))
+        task[_FIRST], task[_N] = first + n_placed, sizes[bucket]
+        task[_BOUND] = float_bits(work.gains[start + bucket])
+        for plane in range(n_planes):
+            task[TASK_HEAD + plane] = work.table[plane * work.stride + start + bucket]
+        sizes[bucket] = n_placed  # from here on, where its next entry goes
+        n_placed += task[_N]
+        n_tasks += task[_N] > 1
     for i in range(n_found):
         key = keys[found[i]]
-        place = cursors[(key - origin) >> shift]
-        cursors[(key - origin) >> shift] = place + 1
+        place = sizes[(key - run.low) >> shift]
+        sizes[(key - run.low) >> shift] = place + 1
         work.chosen[place], work.keys[first + place] = run.first + found[i], key
     copy_entries(work, node, n_found, first)
     return n_tasks

@@ -56,6 +56,7 @@ class Node(NamedTuple):
     floor: float
     ceiling: float
     impurity: float  # weighted, so no cut gains more
+    max_queued: int
     tolerance: float  # gains this close differ only by rounding
 
 
@@ -76,12 +77,18 @@ def load_weights(work: Work, rows: Pointer, n: int) -> None:
 def load_labels(work: Work, targets: Targets, n: int, criterion: int) -> tuple[int, float]:
     """Give a channel to each class in the node. Return their number and the weighted impurity."""
     labels, sums, weights = work.labels, work.class_sums, work.fields
-    for i in range(0, n, WIDTH):
-        store(labels, i, pick(targets.labels, work.node_rows, i))
     for label in range(0, targets.n_classes, WIDTH):
         store(sums, label, 0)
-    for i in range(n):
-        sums[labels[i]] += weights[i]
+    seconds = spread(0)
+    for i in range(0, n, WIDTH):
+        some = pick(targets.labels, work.node_rows, i)
+        store(labels, i, some)
+        seconds += where(some == 1, load(weights, i), 0)
+    if targets.n_classes == 2:
+        sums[0], sums[1] = work.totals[WEIGHT] - total(seconds), total(seconds)
+    else:
+        for i in range(n):
+            sums[labels[i]] += weights[i]
     n_channels = 0
     for label in range(targets.n_classes):
         weight = sums[label]
@@ -186,6 +193,7 @@ def load_keys(work: Work, ranks: Ranks, column: Any, places: Pointer, n: int) ->
         is_listed = next_listed < stop and ranks.listed_rows[next_listed] == row
         work.keys[i] = ranks.listed_ranks[next_listed] if is_listed else column.common
         next_listed += is_listed
+    store(work.keys, n, work.keys[0])
     return key_range(work.keys, n, -1)
 
 
@@ -225,6 +233,7 @@ def load_listed(
                         rest -= amounts[i]
                     amounts[lumps] = rest
         n_entries += n_lumps
+    store(keys, n_entries, keys[0])
     low, high = key_range(keys, n_entries, -1)
     return n_entries, low, high
 

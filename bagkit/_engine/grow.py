@@ -11,7 +11,6 @@ import numpy as np
 
 from bagkit._engine.absolute import load_medians
 from bagkit._engine.basics import mix
-from bagkit._engine.cut import NO_CUT
 from bagkit._engine.entries import (
     FULL_SCALE,
     Node,
@@ -72,12 +71,12 @@ def grow_trees(
                 node = _load_node(work, medians, record, targets, rules, rows, ranks.n_rows, min_weight)
                 if node.impurity <= 0:
                     continue
-                split = find_split(work, medians, node, record, ranks, places, rules, batch.n_columns)
+                best = find_split(work, medians, node, record, ranks, places, rules, batch.n_columns)
                 unit = gain_unit(node) * tree_weight
-                if split.cut == NO_CUT or split.gain + node.tolerance < rules.min_gain * unit:
+                if best.gain + node.tolerance < rules.min_gain * unit:
                     continue
-                record.gain = max(split.gain, 0.0) / unit
-                apply_split(work, split, record, ranks, places, rules, rows)
+                record.gain = max(best.gain, 0.0) / unit
+                apply_split(work, best, record, ranks, places, rules, rows)
                 if rules.max_leaves:  # best first: it waits until no other split gains more
                     _push(work.heap, n_waiting, index, records)
                     n_waiting += 1
@@ -167,6 +166,7 @@ def _load_node(
         record.floor * scale,
         record.ceiling * scale,
         impurity,
+        work.max_queued if n > 2 else 0,  # the first cut of two rows settles the matter
         impurity * _TIE,
     )
 

@@ -205,6 +205,7 @@ def _conversion(instruction: str, dtype: Any) -> Any:
     return intrinsic(convert)
 
 
+widen = _conversion("sext", types.int64)
 to_floats = _conversion("sitofp", types.float64)
 to_integers = _conversion("fptosi", types.int64)
 view_floats = _conversion("bitcast", types.float64)
@@ -240,6 +241,31 @@ def any_of(_: Any, mask: Any) -> Any:
         return builder.icmp_unsigned("!=", bits, bits.type(0))
 
     return types.boolean(mask), build
+
+
+@intrinsic
+def append(_: Any, target: Any, index: Any, integers: Any, mask: Any) -> Any:
+    """Write the 32-bit lanes of `mask` to `target[index:]`, and return how many they are.
+
+    Up to WIDTH items are overwritten.
+    """
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        address, vector, chosen = _lanes_address(context, builder, target, args), args[2], args[3]
+        if "+avx512vl" in context.codegen().magic_tuple()[2]:
+            signature = ir.FunctionType(vector.type, [vector.type, vector.type, chosen.type])
+            name = "llvm.x86.avx512.mask.compress.v8i32"
+            compress = cgutils.get_or_insert_function(builder.module, signature, name)
+            builder.store(builder.call(compress, [vector, vector, chosen]), address, align=1)
+            count = builder.ctpop(builder.bitcast(chosen, ir.IntType(WIDTH)))
+            return builder.zext(count, ir.IntType(64))
+        first, count = builder.bitcast(address, ir.IntType(32).as_pointer()), ir.IntType(64)(0)
+        for lane in map(ir.IntType(32), range(WIDTH)):
+            builder.store(builder.extract_element(vector, lane), builder.gep(first, [count]))
+            count = builder.add(count, builder.zext(builder.extract_element(chosen, lane), count.type))
+        return count
+
+    return types.int64(target, types.intp, integers, mask), build
 
 
 @intrinsic

@@ -131,6 +131,8 @@ NODE = np.dtype(
 # *channel* for each target or class. All are integers, so sums are exact in any order.
 WEIGHT, COUNT, CHANNELS = range(3)
 MIN_BUCKETS, MAX_BUCKETS = 16, 1024
+MAX_QUEUED = 128  # cuts that may wait in the table to be scored
+TASK_HEAD = 3
 
 
 class Work(NamedTuple):
@@ -146,6 +148,7 @@ class Work(NamedTuple):
     chosen: Array  # int32, two regions for lists of entries or rows
     row_weights: Array  # int64, per row of X
     tracks_positions: bool  # only columns with lists need them
+    max_queued: int  # 0 with monotonic constraints, which differ from column to column
     positions: Array  # int32, per row of X: its place in the tree's rows, or -1
     class_sums: Array  # int64, per class
     totals: Array  # int64, per plane
@@ -155,13 +158,16 @@ class Work(NamedTuple):
     lowest: Array
     highest: Array
     max_cells: int
+    stride: int  # from one plane of the table to the next
     table: Array  # int64
-    cuts: Array  # int32, per cut: the highest key on its left
+    cuts: Array  # int64, per cut: its name
     gains: Array  # float64, per cut
-    cursors: Array  # int32, per bucket
+    sizes: Array  # int32, per bucket
+    buckets: Array  # int32, those worth searching
     tasks: Array  # int64, a stack of buckets still to search
     order: Array  # int32, the columns to draw from
-    swaps: Array  # int32
+    swaps: Array  # int32, per draw: where in `order` it came from
+    drawn: Array  # int32, per draw: its column
     constant: Array  # int32, per column: start and stop of rows on which it doesn't vary
     pending: Array  # int32, nodes to examine
     heap: Array  # int32, examined nodes that wait for their children

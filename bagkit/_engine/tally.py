@@ -1,82 +1,96 @@
 """The routes from entries to a table that holds, for each cut, the sums of what lies on its left.
 
-Plane `p` of the table starts at `p * stride`. `base` holds, per plane, the sums of whatever lies
-left of all these entries. Each route returns the stride.
+Each route appends a run's cuts to the table at `end`, and returns the new end. The cuts of several
+columns can then be scored in one go. Plane `p` of the table starts at `p * work.stride`.
 """
 
 from typing import NamedTuple
-
-import numpy as np
 
 from bagkit._engine.basics import padded
 from bagkit._engine.entries import Node
 from bagkit._engine.jit import inline
 from bagkit._engine.lanes import (
+    Lanes,
     lane_numbers,
     load,
+    minimum,
     running_sum,
     spread,
     spread_last,
     store,
     total,
     where,
+    widen,
 )
 from bagkit._engine.layout import CHANNELS, COUNT, WEIGHT, WIDTH, Work
 from bagkit._engine.memory import Pointer, at
 
+#: Neighbouring entries add to different copies of a crowded histogram, so as not to wait in line.
+_COPIES = 4
+
 
 class Run(NamedTuple):
-    """Consecutive entries."""
+    """Consecutive entries, to be cut by their keys."""
 
     first: int
     n: int
     low: int  # the lowest and the highest key
     high: int
+    base: Pointer  # per plane, the sum of whatever lies left of all of them
+    name: int  # of the search; a cut is named by this plus the highest key on its left
 
 
 @inline
-def tally_one_cut(work: Work, node: Node, run: Run, base: Pointer) -> int:
+def tally_one_cut(work: Work, node: Node, run: Run, end: int) -> int:
     """Sum the entries with the lowest key, a vector of entries at a time."""
     keys, labels = at(work.keys, run.first), at(work.labels, run.first)
-    store(work.cuts, 0, where(lane_numbers() == 0, run.low, spread(np.int32(run.high))))
-    for plane in range(CHANNELS + node.n_channels):
-        if plane == COUNT and node.min_leaf == 1:
-            continue
+    weights, cell = at(work.fields, run.first), at(work.table, end)
+    for plane in range(COUNT if node.min_leaf > 1 else CHANNELS, CHANNELS + node.n_channels):
         is_class = node.labelled and plane >= CHANNELS
-        amounts = at(work.fields, run.first + (WEIGHT if is_class else plane) * work.field)
-        sums = spread(0)
+        amounts = at(weights, 0 if is_class else plane * work.field)
+        sums, weight_sums = spread(0), spread(0)
         for i in range(0, run.n, WIDTH):
             counted = (load(keys, i) == run.low) & (lane_numbers() < run.n - i)
+            weight_sums += where(counted, load(weights, i), 0)
             if is_class:
                 counted &= load(labels, i) == plane - CHANNELS
             sums += where(counted, load(amounts, i), 0)
-        store(work.table, plane * WIDTH, base[plane] + total(sums))
-    return WIDTH
+        cell[plane * work.stride] = run.base[plane] + total(sums)
+        cell[WEIGHT] = run.base[WEIGHT] + total(weight_sums)
+    work.cuts[end] = run.name + run.low
+    return end + 1
 
 
 @inline
-def tally_pairs(work: Work, node: Node, run: Run, base: Pointer) -> int:
+def tally_pairs(work: Work, node: Node, run: Run, end: int) -> int:
     """Compare every entry with every cut, a vector of cuts at a time. For few entries."""
     keys, labels = at(work.keys, run.first), at(work.labels, run.first)
-    weights, table = at(work.fields, run.first), work.table
-    every_key = run.high - run.low <= run.n  # then there are no more keys in range than entries
-    stride = padded(run.high - run.low if every_key else run.n)
-    for c in range(0, stride, WIDTH):
-        if every_key:
-            cuts = lane_numbers() + (run.low + c)
-        else:
-            cuts = where(lane_numbers() < run.n - c, load(keys, c), run.high)
-        store(work.cuts, c, cuts)
-        if node.labelled:
-            sums = spread(base[WEIGHT])
+    weights, stride, base = at(work.fields, run.first), work.stride, run.base
+    every_key = (run.n > WIDTH) & (run.high - run.low <= run.n)  # fewer keys in range than entries
+    n_cuts = run.high - run.low if every_key else run.n
+    for c in range(0, n_cuts, WIDTH):
+        cuts = lane_numbers() + (run.low + c) if every_key else load(keys, c)
+        cuts = where(lane_numbers() < n_cuts - c, cuts, run.high)
+        store(work.cuts, end + c, widen(cuts) + run.name)
+        cells = at(work.table, end + c)
+        if node.labelled and node.n_channels == 2:
+            first, second = spread(base[CHANNELS]), spread(base[CHANNELS + 1])
+            for i in range(run.n):
+                is_left, label = cuts >= keys[i], spread(labels[i])
+                first = where(is_left & (label == 0), first + weights[i], first)
+                second = where(is_left & (label != 0), second + weights[i], second)
+            store(cells, CHANNELS * stride, first)
+            store(cells, (CHANNELS + 1) * stride, second)
+            store(cells, WEIGHT, first + second)
+        elif node.labelled:
             for plane in range(CHANNELS, CHANNELS + node.n_channels):
-                store(table, plane * stride + c, base[plane])
+                store(cells, plane * stride, base[plane])
+            sums = spread(base[WEIGHT])
             for i in range(run.n):
                 left = where(cuts >= keys[i], spread(weights[i]), 0)
-                cell = (CHANNELS + labels[i]) * stride + c
-                store(table, cell, load(table, cell) + left)
+                _add(cells, (CHANNELS + labels[i]) * stride, left)
                 sums += left
-            store(table, c, sums)
+            store(cells, WEIGHT, sums)
         for plane in range(COUNT if node.min_leaf > 1 else CHANNELS, node.n_fields):
             amounts = at(weights, plane * work.field)
             sums, weight_sums = spread(base[plane]), spread(base[WEIGHT])
@@ -84,67 +98,84 @@ def tally_pairs(work: Work, node: Node, run: Run, base: Pointer) -> int:
                 is_left = cuts >= keys[i]
                 sums = where(is_left, sums + amounts[i], sums)
                 weight_sums = where(is_left, weight_sums + weights[i], weight_sums)
-            store(table, plane * stride + c, sums)
-            store(table, c, weight_sums)
-    return stride
+            store(cells, plane * stride, sums)
+            store(cells, WEIGHT, weight_sums)
+    return end + padded(n_cuts)
 
 
 @inline
-def bucket_origin(run: Run, shift: int) -> int:
-    """Return the key at which cell 0 starts. Buckets begin with an empty one, to hold the base."""
-    return run.low - (1 << shift) if shift else run.low
-
-
-@inline
-def tally_cells(work: Work, node: Node, run: Run, base: Pointer, shift: int) -> int:
+def tally_cells(work: Work, node: Node, run: Run, end: int, shift: int) -> int:
     """Make a histogram with `2**shift` keys to a cell, and cut after each cell.
 
-    With more than one key to a cell, the negative residuals of channel `k` are also summed by
-    themselves, in the plane `n_channels` further on, for bounding the gain inside a cell.
+    Cells of several keys are buckets. An empty one comes first, to hold the base. For bounding the
+    gain inside them, a channel's negative residuals are also summed alone, `n_channels` planes on.
     """
     keys, labels = at(work.keys, run.first), at(work.labels, run.first)
-    weights, table, origin = at(work.fields, run.first), work.table, bucket_origin(run, shift)
-    stride = padded(((run.high - origin) >> shift) + 1)
-    n_planes = CHANNELS + node.n_channels
+    weights, table, stride = at(work.fields, run.first), at(work.table, end), work.stride
+    origin = run.low - (1 << shift if shift else 0)
+    n_cells, n_planes = padded(((run.high - origin) >> shift) + 1), CHANNELS + node.n_channels
+    crowded = _COPIES * n_cells <= min(work.max_cells, run.n // n_planes * _COPIES)
+    n_copies, places = _COPIES if crowded else 1, work.chosen
     to_negatives = node.n_channels * stride if shift and not node.labelled else 0
-    for cell in range(0, n_planes * stride + to_negatives, WIDTH):
-        store(table, cell, 0)
+    for plane in range(n_planes + (node.n_channels if to_negatives else 0)):
+        for c in range(0, n_cells * n_copies, WIDTH):
+            store(table, plane * stride + c, 0)
+    copy = (lane_numbers() & n_copies - 1) * n_cells
+    for i in range(0, run.n, WIDTH):
+        store(places, i, ((load(keys, i) - origin) >> shift) + copy)
 
-    if node.labelled:
-        cells = at(table, CHANNELS * stride)
-        for i in range(run.n):
-            cells[labels[i] * stride + ((keys[i] - origin) >> shift)] += weights[i]
     for plane in range(CHANNELS, node.n_fields):
         cells, amounts = at(table, plane * stride), at(weights, plane * work.field)
-        once = -1 if plane == CHANNELS else 0
         for i in range(run.n):
-            cell, amount = (keys[i] - origin) >> shift, amounts[i]
-            table[cell] += weights[i] & once
-            cells[cell + (to_negatives & (amount >> 63))] += amount
+            place, amount = places[i], amounts[i]
+            if plane == CHANNELS:
+                table[place] += weights[i]
+            cells[place + (to_negatives & amount >> 63)] += amount
     if node.min_leaf > 1:
-        cells, counts = at(table, COUNT * stride), at(weights, COUNT * work.field)
-        for i in range(run.n):
-            cells[(keys[i] - origin) >> shift] += counts[i]
-        _accumulate(cells, stride, base[COUNT], cells, False)
-
-    if not node.labelled:
-        _accumulate(table, stride, base[WEIGHT], table, False)
+        cells = at(table, COUNT * stride)
+        _scatter(cells, places, at(weights, COUNT * work.field), run.n)
+        _accumulate(cells, n_cells, n_copies, run.base[COUNT], cells, False)
+    if node.labelled:
+        for i in range(0, run.n, WIDTH):
+            store(places, i, load(places, i) + (load(labels, i) + CHANNELS) * stride)
+        _scatter(table, places, weights, run.n)
+    else:
+        _accumulate(table, n_cells, n_copies, run.base[WEIGHT], table, False)
     for plane in range(CHANNELS, n_planes):
         cells = at(table, plane * stride)
-        _accumulate(cells, stride, base[plane], table, node.labelled)
+        _accumulate(cells, n_cells, n_copies, run.base[plane], table, node.labelled)
         if to_negatives:
-            _accumulate(at(cells, to_negatives), stride, 0, cells, True)
-    for c in range(0, stride, WIDTH):
-        store(work.cuts, c, ((lane_numbers() + (c + 1)) << shift) + (origin - 1))
-    return stride
+            _accumulate(at(cells, to_negatives), n_cells, n_copies, 0, cells, True)
+    for c in range(0, n_cells, WIDTH):
+        cuts = (widen(lane_numbers() + (c + 1)) << shift) + (origin - 1)
+        store(work.cuts, end + c, minimum(cuts, run.high) + run.name)
+    return end + n_cells
 
 
 @inline
-def _accumulate(cells: Pointer, n: int, base: int, whole: Pointer, add_to_whole: bool) -> None:
+def _add(cells: Pointer, c: int, amounts: Lanes) -> None:
+    store(cells, c, load(cells, c) + amounts)
+
+
+@inline
+def _scatter(cells: Pointer, places: Pointer, amounts: Pointer, n: int) -> None:
+    for i in range(n):
+        cells[places[i]] += amounts[i]
+
+
+@inline
+def _accumulate(
+    cells: Pointer, n: int, n_copies: int, base: int, whole: Pointer, add_to_whole: bool
+) -> None:
+    """Turn a histogram into running sums."""
     carry = spread(base)
     for c in range(0, n, WIDTH):
-        sums = running_sum(load(cells, c))
+        sums = load(cells, c)
+        if n_copies == _COPIES:
+            for copy in range(1, _COPIES):
+                sums += load(cells, copy * n + c)
+        sums = running_sum(sums)
         store(cells, c, sums + carry)
         if add_to_whole:
-            store(whole, c, load(whole, c) + sums + carry)
+            _add(whole, c, sums + carry)
         carry += spread_last(sums)
