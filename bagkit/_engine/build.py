@@ -79,7 +79,16 @@ def _make_batch(
         runs, step = columns.astype(np.int32), columns.shape[1]
     places = np.empty(n_trees * n_categorical * n_rows, np.uint8)
     return Batch(
-        n_trees, runs.shape[1], seeds, runs.ravel(), step, weights, starts, rows, places, n_categorical
+        n_trees,
+        runs.shape[1],
+        seeds,
+        runs.ravel(),
+        step,
+        weights,
+        starts,
+        rows,
+        places,
+        n_categorical,
     )
 
 
@@ -228,7 +237,12 @@ def _trim(out: Packed, level_places: Array, impurity_unit: float) -> Trees:
 
     sizes = np.zeros((n_trees + 1, 4), np.int64)
     n_impure = np.add.reduceat(has_rows, np.cumsum(n_leaves) - n_leaves, dtype=np.int64)
-    sizes[1:].T[:] = out.n_nodes, out.n_shares, n_impure, np.full(n_trees, len(level_places) // n_trees)
+    sizes[1:].T[:] = (
+        out.n_nodes,
+        out.n_shares,
+        n_impure,
+        np.full(n_trees, len(level_places) // n_trees),
+    )
     if weights.max() < 2**32 and (weights == np.floor(weights)).all():
         weights = _narrowest(weights)
     else:

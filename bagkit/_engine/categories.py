@@ -55,7 +55,10 @@ def place_levels(
         weights, seed = at(batch.weights, tree * n_rows), mix(batch.seeds[tree], -2)
         variance = _score_rows(scratch, targets, weights, rows, n, n_rows, seed)
         for c in range(batch.n_categorical):
-            n_levels, codes = levels.starts[c + 1] - levels.starts[c] - 1, at(levels.codes, c * n_rows)
+            n_levels, codes = (
+                levels.starts[c + 1] - levels.starts[c] - 1,
+                at(levels.codes, c * n_rows),
+            )
             folds = _place_column(scratch, codes, n_levels, weights, rows, n, variance, seed)
             row_places = at(batch.places, (tree * batch.n_categorical + c) * n_rows)
             for i in range(n):

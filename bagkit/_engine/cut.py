@@ -71,7 +71,9 @@ def choose_cut(work: Work, node: Node, n_cuts: int, top: float, best: Best) -> B
 def score_queued(work: Work, node: Node, best: Best, direction: int) -> Best:
     """Score the cuts that wait in the table."""
     store(work.table, best.n_queued, 0)  # a cut with no weight on its left is none
-    return choose_cut(work, node, best.n_queued, score_cuts(work, node, best.n_queued, direction), best)
+    return choose_cut(
+        work, node, best.n_queued, score_cuts(work, node, best.n_queued, direction), best
+    )
 
 
 @inline

@@ -68,10 +68,14 @@ def grow_trees(
                 n_pending -= 1
                 index = work.pending[n_pending]
                 record = records[index]
-                node = _load_node(work, medians, record, targets, rules, rows, ranks.n_rows, min_weight)
+                node = _load_node(
+                    work, medians, record, targets, rules, rows, ranks.n_rows, min_weight
+                )
                 if node.impurity <= 0:
                     continue
-                best = find_split(work, medians, node, record, ranks, places, rules, batch.n_columns)
+                best = find_split(
+                    work, medians, node, record, ranks, places, rules, batch.n_columns
+                )
                 unit = gain_unit(node) * tree_weight
                 if best.gain + node.tolerance < rules.min_gain * unit:
                     continue
@@ -187,7 +191,9 @@ def _add_children(
     for side in range(2):
         start, stop = (record.middle, record.stop) if side else (record.start, record.middle)
         seed, depth = mix(record.seed, side), record.depth + 1
-        _start_node(records[left + side], seed, start, stop, depth, index, record.floor, record.ceiling)
+        _start_node(
+            records[left + side], seed, start, stop, depth, index, record.floor, record.ceiling
+        )
         if direction:
             between += centre(targets, medians, 0, weights, at(rows, start), stop - start) / 2
     if direction:  # all values on one side stay below all on the other

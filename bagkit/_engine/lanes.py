@@ -105,7 +105,14 @@ for _name, _on_integers, _on_floats in [
 ]:
     _define(getattr(operator, f"__{_name}__"), _on_integers, _on_floats)
     _define(getattr(operator, f"__i{_name}__"), _on_integers, _on_floats)
-for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+for _name, _symbol in {
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+    "eq": "==",
+    "ne": "!=",
+}.items():
     _define(getattr(operator, _name), *_comparisons(_symbol), types.boolean)
 _define(maximum, *map(_choosing, _comparisons(">")))
 _define(minimum, *map(_choosing, _comparisons("<")))
@@ -262,7 +269,9 @@ def append(_: Any, target: Any, index: Any, integers: Any, mask: Any) -> Any:
         first, count = builder.bitcast(address, ir.IntType(32).as_pointer()), ir.IntType(64)(0)
         for lane in map(ir.IntType(32), range(WIDTH)):
             builder.store(builder.extract_element(vector, lane), builder.gep(first, [count]))
-            count = builder.add(count, builder.zext(builder.extract_element(chosen, lane), count.type))
+            count = builder.add(
+                count, builder.zext(builder.extract_element(chosen, lane), count.type)
+            )
         return count
 
     return types.int64(target, types.intp, integers, mask), build

@@ -56,11 +56,21 @@ def spell_out(trees: Trees, n_columns: int, width: int, scalar: bool) -> Nodes:
 
     roots = trees.starts[:-1, NODES]
     with np.errstate(invalid="ignore"):  # targets beyond 1e154 have an infinite variance
-        impurities *= np.repeat(trees.root_impurities * weights[roots], np.diff(trees.starts[:, NODES]))
+        impurities *= np.repeat(
+            trees.root_impurities * weights[roots], np.diff(trees.starts[:, NODES])
+        )
     impurities /= weights
     thresholds = thresholds_of(trees.tests)
     return Nodes(
-        left, links.columns, thresholds, links.missing_left, depths, n_rows, weights, impurities, values
+        left,
+        links.columns,
+        thresholds,
+        links.missing_left,
+        depths,
+        n_rows,
+        weights,
+        impurities,
+        values,
     )
 
 

@@ -53,7 +53,16 @@ class Predictor:
             picked = _NO_MASK if mask is None else mask[:, low:high].flatten()
             cells = flat[low * width :]
             walk_block(
-                self._model, keys, any_missing, first_tree, say, picked, mode, cells, tree_step, scratch
+                self._model,
+                keys,
+                any_missing,
+                first_tree,
+                say,
+                picked,
+                mode,
+                cells,
+                tree_step,
+                scratch,
             )
 
     def _dense_blocks(

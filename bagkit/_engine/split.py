@@ -128,7 +128,9 @@ def _cut_at_random(
     cut = 0 if look_up else _rank_at(ranks, column, low, high, threshold)
     for i in range(0, n, WIDTH):
         some = load(keys, i)
-        right = pick(at(ranks.values, column.values), keys, i) > threshold if look_up else some > cut
+        right = (
+            pick(at(ranks.values, column.values), keys, i) > threshold if look_up else some > cut
+        )
         sides = where(right, spread(np.int32(low + 1)), low)
         store(keys, i, where(some == MISSING, some, sides))
 
@@ -185,7 +187,10 @@ def apply_split(
         record.threshold = midpoint(below_cut, above_cut)
     # With no missing value to learn from, one goes with the greater weight.
     heavier_left = 2 * total(left_weights) > work.totals[WEIGHT]
-    record.middle, record.missing_left = start + n_left, missing_left if has_missing else heavier_left
+    record.middle, record.missing_left = (
+        start + n_left,
+        missing_left if has_missing else heavier_left,
+    )
 
 
 @inline

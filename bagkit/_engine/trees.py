@@ -6,6 +6,7 @@ import numpy as np
 
 from bagkit._engine.layout import (
     IMPURITIES,
+    MISSING,
     NODES,
     PLACES,
     SHARES,
@@ -109,6 +110,23 @@ def renumber_columns(tree: Trees, n_levels: Array, drawn: Array) -> Trees:
     )
 
 
+def recode_levels(trees: Trees, old: Array, new: Array, codes: dict[int, Array]) -> Trees:
+    """Return trees for columns with `new` numbers of levels, given the new code of each old one.
+
+    To a tree, a level that it has not seen is missing.
+    """
+    n_trees = len(trees.starts) - 1
+    old_starts = dict(zip(np.flatnonzero(old).tolist(), level_starts(old), strict=False))
+    new_starts = dict(zip(np.flatnonzero(new).tolist(), level_starts(new), strict=False))
+    before = trees.places.reshape(n_trees, level_starts(old)[-1])
+    after = np.full((n_trees, level_starts(new)[-1]), MISSING, np.uint8)
+    for column, start in old_starts.items():
+        after[:, new_starts[column] + 1 + codes[column]] = before[:, start + 1 :][:, : old[column]]
+    starts = trees.starts.copy()
+    starts[:, PLACES] = np.arange(n_trees + 1) * after.shape[1]
+    return trees._replace(starts=starts, places=after.ravel())
+
+
 def runs(trees: Trees, n_nodes: int) -> list[tuple[int, int]]:
     """Cut the trees into runs of about `n_nodes`, so that temporaries stay small."""
     firsts = np.flatnonzero(np.diff(trees.starts[:-1, NODES] // n_nodes, prepend=-1)).tolist()
@@ -179,7 +197,9 @@ def _check_nodes(trees: Trees, n_columns: int, width: int, scalar: bool) -> None
     has_parent = np.zeros(len(is_leaf), np.bool_)
     has_parent[children] = has_parent[children + 1] = has_parent[starts[:-1]] = True
     _require(has_parent.all(), "two splits share a child")
-    n_impure = np.add.reduceat(trees.leaf_rows > 1, np.cumsum(n_splits + 1) - n_splits - 1, dtype=int)
+    n_impure = np.add.reduceat(
+        trees.leaf_rows > 1, np.cumsum(n_splits + 1) - n_splits - 1, dtype=int
+    )
     _require((n_impure == np.diff(trees.starts[:, IMPURITIES])).all(), "impurities are missing")
     _require((trees.leaf_weights > 0).all(), "a leaf has no weight")
     if not scalar:

@@ -74,7 +74,9 @@ def walk_block(
     while tree < n_trees:
         starts = at(model.starts, 4 * (first_tree + tree))
         if n_categorical and next_row == 0:
-            placed_missing = _place_levels(model, n_categorical, starts[PLACES], codes, n_rows, keys)
+            placed_missing = _place_levels(
+                model, n_categorical, starts[PLACES], codes, n_rows, keys
+            )
         root, stop = starts[NODES], min(n_rows, next_row + N_WALKERS - n)
         for row in range(next_row, stop):
             nodes[n], tags[n], trees[n], rows[n] = root, n << 32 | row * stride, tree, row
@@ -86,7 +88,9 @@ def walk_block(
                 _descend(model, keys, nodes, tags, leaves, n, True)
             else:
                 _descend(model, keys, nodes, tags, leaves, n, False)
-            _add_leaves(model, leaves, trees, rows, n, first_tree, raw(say_), mode, raw(out_), tree_step)
+            _add_leaves(
+                model, leaves, trees, rows, n, first_tree, raw(say_), mode, raw(out_), tree_step
+            )
             n = 0
 
 
@@ -97,7 +101,10 @@ def _place_levels(
     """Write one tree's ranks for the categorical cells. Return whether any is missing."""
     lowest = MAX_PLACE
     for c in range(n_categorical):
-        places, cells = at(model.places, first + model.level_starts[c]), at(keys, model.categorical[c])
+        places, cells = (
+            at(model.places, first + model.level_starts[c]),
+            at(keys, model.categorical[c]),
+        )
         for row in range(n_rows):
             place = places[codes[c * n_rows + row]]
             cells[row * (model.n_columns + 1)] = _PLACE_KEYS[place]
@@ -117,7 +124,13 @@ def _step(model: Model, row: Pointer, node: int, any_missing: bool) -> int:
 
 @inline
 def _descend(
-    model: Model, keys: Pointer, nodes: Pointer, tags: Pointer, leaves: Pointer, n: int, missing: bool
+    model: Model,
+    keys: Pointer,
+    nodes: Pointer,
+    tags: Pointer,
+    leaves: Pointer,
+    n: int,
+    missing: bool,
 ) -> None:
     """Take each walker to its leaf. A tag is the walker's number and where its row starts."""
     while n:
@@ -175,6 +188,8 @@ def _add_leaves(
             else:
                 top = 0
                 for k in range(test >> 32):
-                    if shares[k] > shares[top] or (shares[k] == shares[top] and outputs[k] < outputs[top]):
+                    if shares[k] > shares[top] or (
+                        shares[k] == shares[top] and outputs[k] < outputs[top]
+                    ):
                         top = k
                 cells[outputs[top]] += say[tree]

@@ -14,9 +14,14 @@ _KINDS = {
     "chain": ("chain", "ChainMembers"),
     "linear": ("linear", "LinearMembers"),
     "neighbors": ("neighbors", "NeighborMembers"),
+    "trees": ("trees", "TreeMembers"),
 }
 # The module whose `trainer_for` may speed up a scikit-learn class.
 _FAST_PATHS = {
+    "DecisionTreeClassifier": "tree_trainer",
+    "DecisionTreeRegressor": "tree_trainer",
+    "ExtraTreeClassifier": "tree_trainer",
+    "ExtraTreeRegressor": "tree_trainer",
     "KNeighborsClassifier": "neighbors",
     "KNeighborsRegressor": "neighbors",
     "LinearRegression": "linear",

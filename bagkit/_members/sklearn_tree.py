@@ -29,5 +29,7 @@ def sklearn_tree(nodes: Nodes, n_columns: int, outputs: Outputs) -> Any:
         values[:, target, : sizes[target]] = nodes.values[:, span]
     tree = Tree(n_columns, sizes, len(spans))
     depth = int(nodes.depths.max())
-    tree.__setstate__({"max_depth": depth, "node_count": len(filled), "nodes": filled, "values": values})
+    tree.__setstate__(
+        {"max_depth": depth, "node_count": len(filled), "nodes": filled, "values": values}
+    )
     return tree

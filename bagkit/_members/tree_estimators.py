@@ -8,7 +8,6 @@ import numpy as np
 from sklearn import tree as stock
 
 from bagkit._data.names import align_columns, column_names
-from bagkit._engine.nodes import paths
 from bagkit._engine.trees import renumber_columns, survive_float32
 from bagkit._members.base import Outputs
 from bagkit._members.sklearn_tree import sklearn_tree
@@ -67,8 +66,7 @@ class _OnEngine:
 
     def decision_path(self, X: Container, check_input: bool = True) -> Any:
         """Return a sparse matrix that marks the nodes each row passes."""
-        member = self._member
-        return paths(member.trees, member.schema.n_columns, self.apply(X)[:, None])
+        return self._member.paths(self._read(X))
 
     def predict(self, X: Container, check_input: bool = True) -> Array:
         """Return each row's value or likeliest class."""
@@ -76,7 +74,9 @@ class _OnEngine:
         if classes is None:
             predicted = [values[:, 0] for values in per_target]
         else:
-            predicted = [c[shares.argmax(axis=1)] for c, shares in zip(classes, per_target, strict=True)]
+            predicted = [
+                c[shares.argmax(axis=1)] for c, shares in zip(classes, per_target, strict=True)
+            ]
         return predicted[0] if len(predicted) == 1 else np.column_stack(predicted)
 
     def _per_target(self, X: Container) -> list[Floats]:

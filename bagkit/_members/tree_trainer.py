@@ -9,7 +9,13 @@ import numpy as np
 from bagkit._data.columns import Schema
 from bagkit._engine.layout import Problem, Rules, check_shape
 from bagkit._members.base import Bag, Target, Trainer
-from bagkit._members.tree_params import TREE_PARAMS, criterion_of, directions_of, rules_of, tree_params
+from bagkit._members.tree_params import (
+    TREE_PARAMS,
+    criterion_of,
+    directions_of,
+    rules_of,
+    tree_params,
+)
 from bagkit._members.trees import TreeMembers, by_rows
 from bagkit._parallel import thread_map
 from bagkit._typing import Array, Container, Estimator, Floats, Table
@@ -24,6 +30,7 @@ class TreeTrainer(Trainer):
     """Grows the trees that `params`, as from `tree_params`, describes."""
 
     prefer = "threads"
+    uses_blas = False
 
     def __init__(
         self,
@@ -35,12 +42,14 @@ class TreeTrainer(Trainer):
         n_jobs: int | None,
         *,
         categorical_features: Any = "from_dtype",
+        n_kept: int | None = None,
         in_forest: bool = False,
     ) -> None:
         check_shape(getattr(X, "shape", ()))
         self.schema, table = Schema.learn(X, categorical_features)
         self.params, self.in_forest, self.outputs = params, in_forest, target.outputs
         self.data, self.weights, self.y = by_rows(table), weights, target.encoded
+        self.n_kept = n_kept or len(self.y)  # the rows of nonzero weight, for fractions of X
         self.criterion = criterion_of(params, target)
         self.directions = directions_of(params, self.schema, target.outputs)
         smaller = _SMALL_BAG_ON_DISK if _is_on_disk(table) else _SMALL_BAG
@@ -91,7 +100,7 @@ class TreeTrainer(Trainer):
 
         each = [{**self.params, **changes, "max_depth": depth} for depth in depths]
         rules: list[Rules] = [
-            rules_of(params, self.criterion, len(self.y), n_columns, problem.impurity_unit)
+            rules_of(params, self.criterion, self.n_kept, n_columns, problem.impurity_unit)
             for params in each
         ]
         built = build_trees(problem, rules, draws, columns, seeds.astype(np.uint64))
@@ -114,6 +123,7 @@ def trainer_for(
     weights: Floats | None,
     bag_size: int,
     n_jobs: int | None,
+    n_columns: int | None,
 ) -> TreeTrainer | None:
     """Return a trainer for one of scikit-learn's four trees, unless it asks for more than ours do."""
     given, defaults = estimator.get_params(deep=False), vars(type(estimator)())

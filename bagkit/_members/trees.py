@@ -98,6 +98,19 @@ class TreeMembers(Members):
         for leaves in self._each(data, which, mask, LEAF, n_jobs):
             yield leaves[:, 0].astype(np.intp)
 
+    def leaves(self, data: Table, n_jobs: int | None = None) -> Ints:
+        """Return the node at which each row ends in each tree, (n_rows, n_members)."""
+        leaves = np.empty((len(self), data.shape[0]), np.intp)
+        for member, each in enumerate(self._each(data, range(len(self)), None, LEAF, n_jobs)):
+            leaves[member] = each[:, 0]
+        return leaves.T
+
+    def paths(self, data: Table, n_jobs: int | None = None) -> Any:
+        """Return a CSR matrix that marks the nodes, of all members, that each row passes."""
+        from bagkit._engine.nodes import paths
+
+        return paths(self.trees, self.schema.n_columns, self.leaves(data, n_jobs))
+
     def _each(
         self, data: Table, which: range, mask: Mask | None, mode: int, n_jobs: int | None
     ) -> Iterator[Floats]:
@@ -163,19 +176,20 @@ class TreeMembers(Members):
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
+        """Put members together. Their columns may have had different categories."""
+        schema, pieces = parts[-1].schema, [part.trees for part in parts]
+        if not all(part.schema is schema or part.schema.matches(schema) for part in parts):
+            schema, recodings = Schema.union([part.schema for part in parts])
+            pieces = [
+                packed.recode_levels(part.trees, part.schema.n_levels, schema.n_levels, recoding)
+                for part, recoding in zip(parts, recodings, strict=True)
+            ]
         seeds = np.concatenate([part.seeds for part in parts])
         drawn = [part.columns for part in parts if part.columns is not None]
-        last = parts[-1]
-        if not all(part.schema is last.schema or part.schema.matches(last.schema) for part in parts):
-            raise ValueError(
-                "The columns of X differ in kind or in their categories from those of the earlier "
-                "fit. Fit without warm_start, or fit a second model and merge the two."
-            )
-        rest = (last.schema, last.outputs, last.params, seeds)
-        in_forest, pieces = last.in_forest, [part.trees for part in parts]
-        del last
+        columns = np.concatenate(drawn) if drawn else None
+        outputs, params, in_forest = parts[-1].outputs, parts[-1].params, parts[-1].in_forest
         parts.clear()
-        return cls(packed.join(pieces), *rest, np.concatenate(drawn) if drawn else None, in_forest)
+        return cls(packed.join(pieces), schema, outputs, params, seeds, columns, in_forest)
 
     def to_state(self) -> State:
         return {
