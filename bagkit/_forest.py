@@ -8,8 +8,10 @@ from sklearn.utils import Tags
 
 from bagkit._bags import Draw
 from bagkit._data.training import Training
+from bagkit._engine.layout import check_shape
 from bagkit._ensemble.base import Ensemble
 from bagkit._ensemble.docstrings import documented
+from bagkit._ensemble.growing import Job
 from bagkit._ensemble.tasks import EnsembleClassifier, EnsembleRegressor
 from bagkit._forest_docstrings import FOREST
 from bagkit._members.tree_params import tree_params
@@ -34,6 +36,10 @@ class Forest(Ensemble):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         self._tree_params()
+
+    def _prepare(self, X: Container, *rest: Any) -> Job:
+        check_shape(getattr(X, "shape", ()))  # before any time is spent on y
+        return super()._prepare(X, *rest)
 
     def _template(self) -> Estimator:
         params = self._tree_params()
