@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn import clone
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from sklearn.utils import Tags
+from sklearn.utils import Tags, assert_all_finite, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 
@@ -55,6 +55,7 @@ _ATTRIBUTES = """
 class _Bagging(Ensemble):
     __metadata_request__fit: ClassVar = {"sample_weight": True}
     _takes_sequences = True
+    estimator: Any
 
     def _base_models(self) -> Named:
         if self.estimator is None:
@@ -165,6 +166,7 @@ def _check_pairwise(recipes: list[Recipe], data: Training, draw: Draw) -> None:
     if not all(recipe.pairwise for recipe in recipes):
         raise ValueError("Either all models in estimator take a precomputed X, or none does.")
     if data.n_columns != data.n_rows:
+        assert_all_finite(data.X, input_name="X")  # scikit-learn reports this fault first
         raise ValueError(
             "A precomputed kernel or distance matrix must be square, but X has "
             f"{data.n_rows} rows and {data.n_columns} columns."
@@ -177,6 +179,8 @@ def _check_pairwise(recipes: list[Recipe], data: Training, draw: Draw) -> None:
 
 
 def _has_margins(ensemble: _Bagging) -> bool:
+    if get_tags(ensemble).input_tags.pairwise:
+        return False  # scikit-learn's check of this method cannot handle a precomputed X
     models = getattr(ensemble, "estimator_", ensemble.estimator)
     return all(hasattr(m, "decision_function") for _, m in as_named(models) or [("", models)])
 
@@ -240,7 +244,7 @@ class BaggingClassifier(EnsembleClassifier, _Bagging):
         self.estimator_weights = estimator_weights
         self.sampler = sampler
 
-    @available_if(_has_margins)
+    @available_if(_has_margins)  # type: ignore[untyped-decorator]
     def decision_function(self, X: Container) -> Any:
         """Return scores that agree with `predict`, if the base model has this method.
 

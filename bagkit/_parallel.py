@@ -95,7 +95,8 @@ def run_tasks(
         return (function(*task) for task in tasks)
     streams = getattr(backend, "supports_return_generator", False)
     parallel = Parallel(n_jobs, prefer=prefer, return_as="generator" if streams else "list")
-    return iter(parallel(delayed(function)(*task) for task in tasks))
+    results: Iterable[Result] = parallel(delayed(function)(*task) for task in tasks)
+    return iter(results)
 
 
 @cache

@@ -55,7 +55,7 @@ def _as_table(rows: list[Any]) -> Container:
 
 def shape_of(X: Container) -> tuple[int, int | None]:
     """Return the number of rows and of columns, which is None for a sequence such as of texts."""
-    shape = X.shape if hasattr(X, "shape") else (len(X),)
+    shape: Any = X.shape if hasattr(X, "shape") else (len(X),)
     return int(shape[0]), int(shape[1]) if len(shape) > 1 else None
 
 

@@ -108,7 +108,7 @@ def check_length(values: Array, n_rows: int, name: str) -> None:
 
 def _describe(y: Container, n_targets: int) -> list[str]:
     """Name each target for error messages."""
-    names = frame_labels(y)
+    names: Any = frame_labels(y)
     if names is None:
         names = range(n_targets) if n_targets > 1 else [getattr(y, "name", None)]
     return ["y" if name is None or name == "" else f"y (column {name!r})" for name in names]

@@ -214,6 +214,7 @@ class Ensemble(MetaEstimatorMixin, BaseEstimator, ABC):
         else:
             weights = check_weights(self.estimator_weights, "estimator_weights")
 
+        fingerprint: State | None
         if previous is None:
             fingerprint = data.fingerprint(job.draw.rows(0))
         else:

@@ -24,7 +24,7 @@ class Combiner:
 
         Equal weights become a power of two: they round nothing, and tied votes stay tied.
         """
-        return np.ldexp(self.weights / self.weights.max(), -len(self.weights).bit_length())
+        return self.weights / float(self.weights.max()) * 0.5 ** len(self.weights).bit_length()
 
     @cached_property
     def total_say(self) -> float:

@@ -1,6 +1,6 @@
 """All that a fitted ensemble predicts from, and its saved form."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -62,9 +62,9 @@ class Fitted:
         )
 
 
-def save_attributes(attributes: dict[str, Any]) -> State:
+def save_attributes(attributes: Mapping[str, Any]) -> State:
     """Return an estimator's attributes as plain state."""
-    state = attributes | {"_format": FORMAT}
+    state: State = {**attributes, "_format": FORMAT}
     if "_fitted" in state:
         state["_fitted"] = state["_fitted"].to_state()
     return state
