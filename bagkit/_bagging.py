@@ -15,6 +15,7 @@ from bagkit._data.training import Training
 from bagkit._ensemble.base import Ensemble
 from bagkit._ensemble.base_models import Named, as_named, check_base_models, follow_tags, route
 from bagkit._ensemble.docstrings import documented
+from bagkit._ensemble.fitted import Fitted
 from bagkit._ensemble.parameters import count_columns, is_flag, require
 from bagkit._ensemble.scoring import as_margins
 from bagkit._ensemble.tasks import EnsembleClassifier, EnsembleRegressor
@@ -114,6 +115,14 @@ class _Bagging(Ensemble):
         if isinstance(old, AnyMembers) and isinstance(new, AnyMembers):
             return AnyMembers.join([old, new])
         return ChainMembers([old, new])  # fast members share data and settings, which may differ
+
+    def _align(self, fitted: Fitted, X: Container) -> tuple[Container, int]:
+        try:
+            return super()._align(fitted, X)
+        except ValueError:
+            if get_tags(self).input_tags.pairwise:
+                assert_all_finite(X, input_name="X")  # scikit-learn reports this fault first
+            raise
 
     @property
     def estimators_features_(self) -> list[Ints]:

@@ -16,6 +16,7 @@ from bagkit._parallel import n_threads, run_tasks, shared_blas, thread_map
 from bagkit._typing import Array, Container, Estimator, Floats, Ints, Mask, State
 
 _TEXTS_FOR_PROCESSES = 1000  # rows from which text is worth sending to other processes
+_CELLS_FOR_THREADS = 10_000
 _NOT_PER_ROW = ("eval_set", "eval_metric", "callbacks", "categorical_feature", "feature_name")
 
 
@@ -54,6 +55,9 @@ class AnyMembers(Members):
             # Splitting text into words holds the interpreter lock, so threads would not help.
             yield from run_tasks(_predict, tasks, n_jobs, "processes")
             return
+        # On few cells a prediction is mostly Python, and threads would only contend for the lock.
+        if shape_of(data)[0] * (self.n_columns or 1) < _CELLS_FOR_THREADS:
+            n_jobs = 1
         with shared_blas(min(n_threads(n_jobs), len(tasks))):
             yield from thread_map(lambda task: _predict(*task), tasks, n_jobs)
 
@@ -140,6 +144,9 @@ class AnyTrainer(Trainer):
     def __init__(
         self, recipes: list[Recipe], X: Container, target: Target, weights: Floats | None
     ) -> None:
+        is_objects = isinstance(X, np.ndarray) and X.dtype == object
+        if is_objects and any(recipe.needs_numbers for recipe in recipes):
+            X.astype(np.float64)  # raises for an unusable value, whether or not a bag draws it
         # Rows are slow to take from compressed columns.
         self.data = X.tocsr() if sparse.issparse(X) else X
         self.recipes, self.target, self.weights = recipes, target, weights

@@ -74,6 +74,10 @@ class Recipe:
         self.holds_rows_out = any(_holds_rows_out(key, params) for key in params)
         tags = tags_of(model)
         self.pairwise = tags is not None and tags.input_tags.pairwise
+        # Tags are trusted only on scikit-learn's own models with no other model inside.
+        is_simple = _package(model) == "sklearn" and not any("__" in key for key in params)
+        takes_any = tags is None or tags.no_validation or tags.input_tags.string
+        self.needs_numbers = is_simple and not takes_any
 
         prefix, last = "", model
         while type(last) is Pipeline:
