@@ -28,6 +28,7 @@ SUITES = {
     "published": "benchmarks.published:run",
     "bagging": "benchmarks.bagging:speed",
     "bagging-memory": "benchmarks.bagging:memory",
+    "inspection": "benchmarks.inspection:run",
 }
 LIBRARIES = "bagkit numba numpy scikit-learn scikit-learn-intelex ydf biosphere onnxruntime"
 

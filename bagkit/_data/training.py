@@ -1,10 +1,12 @@
 """The checked arguments of `fit`, and a fingerprint by which to know them again."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 from zlib import crc32
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
 from scipy import sparse
 
 from bagkit._data.containers import as_container, shape_of, take_rows
@@ -15,6 +17,7 @@ from bagkit._members.base import Target
 from bagkit._typing import Array, Container, Floats, Ints, State
 
 _PROBED_ROWS = 32
+_MOST_CELLS_SUMMED = 2**22
 
 
 @dataclass(frozen=True)
@@ -28,15 +31,51 @@ class Training:
     groups: Ints | None
 
     def fingerprint(self, rows: Ints) -> State:
-        """Sum up all of y, and X at a few of `rows`, so that a file's other rows stay unread."""
+        """Sum up y, the weights, X at a few of `rows`, and all numbers in a modest, dense X.
+
+        The other rows of a large file stay unread.
+        """
         rows = rows[:: max(1, len(rows) // _PROBED_ROWS)][:_PROBED_ROWS].copy()
-        return {"n_rows": self.n_rows, "rows": rows, "checksum": self._checksum(rows)}
+        return {
+            "n_rows": self.n_rows,
+            "rows": rows,
+            "checksum": self._checksum(rows),
+            "numbers": self._sum_of_numbers(),
+            "weights": self._sum_of_weights(),
+        }
 
     def matches(self, fingerprint: State) -> bool:
         """Tell whether this is the data of an earlier fit, with its rows in the same order."""
         if fingerprint["n_rows"] != self.n_rows:
             return False
+        numbers = self._sum_of_numbers()
+        if any(numbers.get(form, old) != old for form, old in fingerprint["numbers"].items()):
+            return False
         return bool(fingerprint["checksum"] == self._checksum(fingerprint["rows"]))
+
+    def has_weights_of(self, fingerprint: State) -> bool:
+        """Tell whether these are the weights of an earlier fit, at any scale."""
+        old, new = fingerprint["weights"], self._sum_of_weights()
+        return old is new if old is None or new is None else math.isclose(old, new, rel_tol=1e-6)
+
+    def _sum_of_weights(self) -> float | None:
+        weights = self.sample_weight
+        if weights is None or (weights == weights[0]).all():
+            return None
+        return float(
+            np.average(np.sin(np.arange(self.n_rows)) + 2, weights=weights / weights.max())
+        )
+
+    def _sum_of_numbers(self) -> dict[str, int]:
+        """Return a checksum, under the name of the dtype and shape for which it holds."""
+        if self.n_columns is None or self.n_rows * self.n_columns > _MOST_CELLS_SUMMED:
+            return {}
+        X = self.X.select_dtypes("number").to_numpy() if is_pandas_dataframe(self.X) else self.X
+        if not isinstance(X, np.ndarray) or X.dtype.kind not in "biuf" or X.itemsize > 8:
+            return {}
+        bits = np.asarray(X).view(f"u{X.itemsize}")
+        sums = np.einsum("ij...->i...", bits) << (X.dtype.kind == "f")  # a NaN has either sign
+        return {f"{X.dtype.str}{X.shape}": crc32(sums.tobytes())}
 
     def _checksum(self, rows: Ints) -> int:
         checksum = crc32(np.ascontiguousarray(self.target.encoded).data)
