@@ -204,6 +204,7 @@ class BaggingClassifier(EnsembleClassifier, _Bagging):
     {voting}
     {estimator_weights}
     {classifier_sampler}
+    {calibration}
 
     Attributes
     ----------
@@ -237,6 +238,7 @@ class BaggingClassifier(EnsembleClassifier, _Bagging):
         voting: str = "soft",
         estimator_weights: Any = None,
         sampler: Any = None,
+        calibration: str | None = None,
     ) -> None:
         self.estimator = estimator
         self.n_estimators = n_estimators
@@ -250,6 +252,7 @@ class BaggingClassifier(EnsembleClassifier, _Bagging):
         self.random_state = random_state
         self.verbose = verbose
         self.voting = voting
+        self.calibration = calibration
         self.estimator_weights = estimator_weights
         self.sampler = sampler
 

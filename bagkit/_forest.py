@@ -12,8 +12,9 @@ from bagkit._engine.layout import check_shape
 from bagkit._ensemble.base import Ensemble
 from bagkit._ensemble.docstrings import documented
 from bagkit._ensemble.growing import Job
-from bagkit._ensemble.tasks import EnsembleClassifier, EnsembleRegressor
+from bagkit._ensemble.tasks import EnsembleClassifier
 from bagkit._forest_docstrings import FOREST
+from bagkit._forest_quantiles import QuantileForest
 from bagkit._members.tree_params import tree_params
 from bagkit._members.tree_trainer import TreeTrainer
 from bagkit._members.trees import TreeMembers
@@ -105,6 +106,26 @@ class Forest(Ensemble):
         members, table = self._read(X)
         return members.paths(table, self.n_jobs), np.array(members.node_starts)
 
+    def predict_contributions(self, X: Container) -> Floats:
+        """Return how much each column adds to each row's prediction.
+
+        These are the exact path-dependent SHAP values of Lundberg et al. (2020). With the base
+        value they add up to `predict`, or to `predict_proba` before any `calibration`.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame of shape (n_rows, n_features)
+            Rows with the columns used in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_features + 1), with a third axis for classes or targets
+            Each column's contribution and, last, the base value.
+        """
+        from bagkit._contributions import contributions
+
+        return contributions(self._require_fitted(), self._read(X)[1], self.n_jobs)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
@@ -118,7 +139,7 @@ class _ForestClassifier(EnsembleClassifier, Forest):
         return self.class_weight
 
 
-class _ForestRegressor(EnsembleRegressor, Forest):
+class _ForestRegressor(QuantileForest, Forest):
     pass
 
 
@@ -176,6 +197,7 @@ class RandomForestClassifier(_ForestClassifier):
         voting: str = "soft",
         estimator_weights: Any = None,
         sampler: Any = None,
+        calibration: str | None = None,
         categorical_features: Any = "from_dtype",
     ) -> None:
         self._store(locals())
@@ -235,6 +257,7 @@ class RandomForestRegressor(_ForestRegressor):
         estimator_weights: Any = None,
         sampler: Any = None,
         categorical_features: Any = "from_dtype",
+        keep_targets: bool = False,
     ) -> None:
         self._store(locals())
 
@@ -293,6 +316,7 @@ class ExtraTreesClassifier(_ForestClassifier):
         voting: str = "soft",
         estimator_weights: Any = None,
         sampler: Any = None,
+        calibration: str | None = None,
         categorical_features: Any = "from_dtype",
     ) -> None:
         self._store(locals())
@@ -352,5 +376,6 @@ class ExtraTreesRegressor(_ForestRegressor):
         estimator_weights: Any = None,
         sampler: Any = None,
         categorical_features: Any = "from_dtype",
+        keep_targets: bool = False,
     ) -> None:
         self._store(locals())

@@ -36,6 +36,7 @@ FOREST = {
     {voting}
     {estimator_weights}
     {classifier_sampler}
+    {calibration}
     {categorical_features}""",
     "regressor_rest": """
     {running}
@@ -43,7 +44,10 @@ FOREST = {
     {aggregation}
     {estimator_weights}
     {regressor_sampler}
-    {categorical_features}""",
+    {categorical_features}
+    keep_targets : bool, default=False
+        Keep the training targets, and which leaves they fall in, for `predict_quantiles`. That
+        takes 2 to 6 bytes for each row and tree.""",
     "sizes": """
     max_depth : int or None, default=None
         The most splits on the way to a leaf.

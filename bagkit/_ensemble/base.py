@@ -77,6 +77,12 @@ class Ensemble(MetaEstimatorMixin, BaseEstimator, ABC):
         """Append a warm start's members. X has the same columns, but may have other rows."""
         return join([old, new])
 
+    @abstractmethod
+    def _study(
+        self, job: Job, oob: OutOfBag, fitted: Fitted, estimate: Estimate | None
+    ) -> tuple[Fitted, Estimate | None]:
+        """Fill in the optional fields of a fit, and return it with the estimate to score."""
+
     def _describe(self, fitted: Fitted, estimate: Estimate | None) -> dict[str, Any]:
         """Return the public fitted attributes. `estimate` is given if `oob_score` is set."""
         weights = fitted.combiner.say / fitted.combiner.total_say
@@ -222,9 +228,11 @@ class Ensemble(MetaEstimatorMixin, BaseEstimator, ABC):
             fingerprint = previous.fingerprint if is_same else None
         combiner = Combiner(oob.rule, weights)
         fitted = Fitted(oob.members, combiner, oob.bags, data.n_columns, data.labels, fingerprint)
-        if not self.oob_score:
+        if self.oob_score:
+            estimate = estimate or oob.estimate(weights)
+        fitted, estimate = self._study(job, oob, fitted, estimate)
+        if not self.oob_score or estimate is None:
             return self._describe(fitted, None) | {"_fitted": fitted}
-        estimate = estimate or oob.estimate(weights)
         score = score_outputs(self.oob_score, estimate.outputs, data)
         return self._describe(fitted, estimate) | {"_fitted": fitted, "oob_score_": score}
 

@@ -19,7 +19,8 @@ SHARED = {
     "oob_score": """
     oob_score : bool, str or callable, default=False
         Score each training row with the members that left it out. True gives accuracy or R².
-        Also takes a scorer's name, a `scorer(estimator, X, y)` or a `metric(y_true, y_pred)`.""",
+        Also takes a scorer's name, a `scorer(estimator, X, y)` or a `metric(y_true, y_pred)`.
+        It also prepares `predict_interval` or `predict_set`.""",
     "warm_start": """
     warm_start : bool, default=False
         Keep the fitted members, and add only as many as `n_estimators` now asks for.""",
@@ -37,6 +38,11 @@ SHARED = {
     voting : {"soft", "hard"}, default="soft"
         Average the members' probabilities, or count their labels. A member with no
         `predict_proba` always casts a hard vote.""",
+    "calibration": """
+    calibration : {"sigmoid", "isotonic"} or None, default=None
+        Fit a curve to the out-of-bag shares, so that probabilities match how often each class
+        occurs under `sample_weight`, whatever `class_weight` or `sampler` did. `predict` follows
+        them. "isotonic" may take any rising shape, and needs more rows.""",
     "aggregation": """
     aggregation : {"mean", "median", "mode"}, default="mean"
         How the members' predictions are combined. "mode" is the half-sample mode, the middle of
@@ -81,7 +87,8 @@ SHARED = {
     n_classes_ : int or list of int
         Their number.
     oob_decision_function_ : ndarray of shape (n_rows, n_classes) or (n_rows, n_classes, n_targets)
-        With `oob_score`: out-of-bag probabilities, NaN where `oob_counts_` is 0.""",
+        With `oob_score`: out-of-bag probabilities, NaN where `oob_counts_` is 0. With
+        `calibration`, each row's come from curves fitted without it.""",
     "regressor_attributes": """
     oob_prediction_ : ndarray of shape (n_rows,) or (n_rows, n_targets)
         With `oob_score`: out-of-bag predictions, NaN where `oob_counts_` is 0.""",

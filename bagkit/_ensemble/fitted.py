@@ -8,13 +8,23 @@ import numpy as np
 
 from bagkit._bags import Bags
 from bagkit._data.weights import check_weights
+from bagkit._ensemble.calibration import Calibration
 from bagkit._ensemble.combine import AVERAGES, ORDER_STATISTICS, Combiner
+from bagkit._ensemble.intervals import Errors
+from bagkit._ensemble.quantiles import LeafTargets
+from bagkit._ensemble.sets import Thresholds
 from bagkit._members.base import Members, Outputs
 from bagkit._members.choose import load_members, save_members
 from bagkit._typing import Array, Estimator, State
 
 #: Raise this whenever saved state changes, and keep reading the earlier formats.
 FORMAT = 1
+_OPTIONAL: dict[str, Any] = {
+    "errors": Errors,
+    "thresholds": Thresholds,
+    "calibration": Calibration,
+    "leaf_targets": LeafTargets,
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,11 @@ class Fitted:
     n_columns: int | None
     labels: Array | None  # of the training frame's columns
     fingerprint: State | None  # None if the members did not all see the same data
+    # These three are learnt out of bag, and hold only for these very members and weights.
+    errors: Errors | None = None
+    thresholds: Thresholds | None = None
+    calibration: Calibration | None = None
+    leaf_targets: LeafTargets | None = None
 
     def to_state(self) -> State:
         layout = self.members.outputs
@@ -40,6 +55,7 @@ class Fitted:
             "n_columns": self.n_columns,
             "labels": self.labels,
             "fingerprint": self.fingerprint,
+            **{name: part.to_state() for name in _OPTIONAL if (part := getattr(self, name))},
         }
 
     @classmethod
@@ -57,9 +73,13 @@ class Fitted:
         if state["rule"] not in AVERAGES + ORDER_STATISTICS:
             raise ValueError(f"it combines members by the unknown rule {state['rule']!r}")
         combiner = Combiner(state["rule"], weights)
-        return cls(
-            members, combiner, bags, state["n_columns"], state["labels"], state["fingerprint"]
-        )
+        described = (state["n_columns"], state["labels"], state["fingerprint"])
+        optional = {
+            name: kind.from_state(state[name], members)
+            for name, kind in _OPTIONAL.items()
+            if name in state
+        }
+        return cls(members, combiner, bags, *described, **optional)
 
 
 def save_attributes(attributes: Mapping[str, Any]) -> State:
