@@ -28,7 +28,7 @@ from bagkit import (
     RandomForestRegressor,
 )
 from bagkit.inspection import (
-    _importance,
+    _shuffles,
     _swaps,
     bias_variance,
     member_report,
@@ -121,14 +121,38 @@ def test_skipping_rows_on_wide_data_changes_nothing(container, rng, monkeypatch)
     model = RandomForestClassifier(20, random_state=0).fit(X, y)
     with monkeypatch.context() as patch:
         patch.setattr(_swaps, "_WALKS_AT_ONCE", 1000)
-        patch.setattr(_importance, "_CELLS_PER_BATCH", 2000)
+        patch.setattr(_shuffles, "_CELLS_PER_BATCH", 2000)
+        patch.setattr(_shuffles, "_MOST_DETOUR_COLUMNS", 0)
         quick = oob_permutation_importance(model, X, y, "neg_log_loss", n_repeats=1)
     monkeypatch.setattr(
-        _importance, "rows_at_stake", lambda *args: lambda _: np.flatnonzero(args[3].any(axis=0))
+        _shuffles, "rows_at_stake", lambda *args: lambda _: np.flatnonzero(args[3].any(axis=0))
     )
+    monkeypatch.setattr(_shuffles, "_MOST_DETOUR_COLUMNS", 0)
     plain = oob_permutation_importance(model, X, y, "neg_log_loss", n_repeats=1)
     np.testing.assert_array_equal(quick.importances, plain.importances)
     assert quick.importances_mean.argmax() == 0
+
+
+@pytest.mark.parametrize("n_columns", [2, 7, 62])
+@pytest.mark.parametrize("task", ["two classes", "four classes", "two targets", "constant"])
+def test_detours_equal_walking_again(task, n_columns, rng, monkeypatch):
+    values = rng.normal(size=(1500, n_columns))
+    X = pd.DataFrame(np.where(rng.random(values.shape) < 0.1, np.nan, values))
+    X[0] = pd.Categorical((X[0] * 3).round())
+    if task.endswith("classes"):
+        y = np.digitize(
+            values[:, [0, -1]].sum(axis=1), [0] if task == "two classes" else [-1, 0, 1]
+        )
+        model, scoring = RandomForestClassifier(min_samples_leaf=2), "neg_log_loss"
+    else:
+        y = values[:, [0, -1]] * (task != "constant")
+        model, scoring = RandomForestRegressor(max_features=2), "neg_mean_squared_error"
+    model.set_params(n_estimators=4, estimator_weights=[1, 0, 2, 3], n_jobs=2, random_state=0)
+    monkeypatch.setattr(_shuffles, "_CELLS_PER_BATCH", 20_000)
+    quick = oob_permutation_importance(model.fit(X, y), X, y, scoring, n_repeats=1)
+    monkeypatch.setattr(_shuffles, "_MOST_DETOUR_COLUMNS", 0)
+    plain = oob_permutation_importance(model, X, y, scoring, n_repeats=1)
+    np.testing.assert_allclose(quick.importances, plain.importances, atol=1e-9)
 
 
 def test_sparse_and_dense_rows_give_the_same_importances(regression):

@@ -117,7 +117,8 @@ def oob_curve(
     subject = Subject.of(model, X, y, sample_weight, scoring, "oob_curve")
     n_members = len(subject.fitted.members)
     milestones = _round_counts(n_members)
-    scores, errors = {}, {}
+    scores: dict[int, float] = {}
+    errors: dict[int, float] = {}
     for count, outputs in _stages(subject, milestones):
         if scores or count == n_members or _can_score(subject, ~np.isnan(outputs[:, 0])):
             scores[count] = subject.score(outputs)
