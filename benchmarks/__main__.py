@@ -28,6 +28,8 @@ SUITES = {
     "published": "benchmarks.published:run",
     "bagging": "benchmarks.bagging:speed",
     "bagging-memory": "benchmarks.bagging:memory",
+    "search-grid": "benchmarks.search:grid",
+    "search-default": "benchmarks.search:default",
     "inspection": "benchmarks.inspection:run",
 }
 LIBRARIES = "bagkit numba numpy scikit-learn scikit-learn-intelex ydf biosphere onnxruntime"

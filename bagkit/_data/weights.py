@@ -111,7 +111,7 @@ class Weights:
             return
         self._given = np.ones(len(target.y)) if sample_weight is None else sample_weight
         scaled = self._given / self._given.max()
-        self._by_class = _class_weights(class_weight, target, scaled)
+        self._by_class = class_weights(class_weight, target, scaled)
         kept = (scaled > 0) & (self._by_class > 0)
         if not kept.any():
             raise ValueError("class_weight and sample_weight leave no row a weight above zero.")
@@ -169,7 +169,7 @@ def _balancing(labels: Ints, weights: Floats) -> Floats:
     return factors
 
 
-def _class_weights(class_weight: Any, target: Target, weights: Floats) -> Floats:
+def class_weights(class_weight: Any, target: Target, weights: Floats) -> Floats:
     """Return each row's class weight. With several targets, theirs multiply."""
     factors = np.ones(len(weights))
     classes = target.outputs.classes

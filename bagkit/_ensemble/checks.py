@@ -20,12 +20,11 @@ def expected_failed_checks(estimator: Estimator) -> dict[str, str]:
     dict
         The reason for each check. It is empty where no rows are drawn.
     """
-    if not hasattr(estimator, "bootstrap"):  # a search, which draws as its ensemble does
-        return expected_failed_checks(estimator.estimator)
-    size = estimator.max_samples
-    takes_all = size is None or (size == 1 and not is_integer(size))
-    if takes_all and not estimator.bootstrap and estimator.sampler is None:
-        return {}
+    if hasattr(estimator, "bootstrap"):  # else it is a search, which always draws rows
+        size = estimator.max_samples
+        takes_all = size is None or (size == 1 and not is_integer(size))
+        if takes_all and not estimator.bootstrap and estimator.sampler is None:
+            return {}
     reason = "A weighted row is drawn or left out whole, while its copies are drawn one by one."
     return {
         f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")

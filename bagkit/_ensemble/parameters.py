@@ -64,7 +64,7 @@ def _is_scoring(value: Any) -> bool:
     return is_flag(value) or is_name or callable(value)
 
 
-_RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
+RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
     "n_estimators": (lambda v: is_count(v) or is_one_of(v, "auto"), "a positive integer or 'auto'"),
     "max_samples": (lambda v: v is None or is_positive(v), "None, a count or a positive fraction"),
     "max_features": (_is_max_features, "a count, a fraction in (0, 1], 'sqrt', 'log2' or None"),
@@ -86,7 +86,7 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
 
 def check_shared_parameters(model: Estimator, *, classify: bool) -> None:
     """Check the parameters that all six estimators have."""
-    for name, rule in _RULES.items():
+    for name, rule in RULES.items():
         require(model, name, *rule)
     names = ("stratified", "balanced") if classify else ()
     require(

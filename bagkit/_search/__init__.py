@@ -1,0 +1,1 @@
+"""Tune an ensemble on its out-of-bag rows."""
