@@ -11,6 +11,7 @@ from bagkit._data.training import Training
 from bagkit._engine.layout import check_shape
 from bagkit._ensemble.base import Ensemble
 from bagkit._ensemble.docstrings import documented
+from bagkit._ensemble.fitted import save_attributes
 from bagkit._ensemble.growing import Job
 from bagkit._ensemble.tasks import EnsembleClassifier
 from bagkit._forest_docstrings import FOREST
@@ -18,7 +19,12 @@ from bagkit._forest_quantiles import QuantileForest
 from bagkit._members.tree_params import tree_params
 from bagkit._members.tree_trainer import TreeTrainer
 from bagkit._members.trees import TreeMembers
-from bagkit._typing import Container, Estimator, Floats, Ints, Table
+from bagkit._typing import Container, Estimator, Floats, Ints, State, Table
+
+
+def _unfitted_tree(params: dict[str, Any]) -> Estimator:
+    params = dict(params)
+    return getattr(sklearn.tree, params.pop("class"))(**params)
 
 
 class Forest(Ensemble):
@@ -43,8 +49,17 @@ class Forest(Ensemble):
         return super()._prepare(X, *rest)
 
     def _template(self) -> Estimator:
-        params = self._tree_params()
-        return getattr(sklearn.tree, params.pop("class"))(**params)
+        return _unfitted_tree(self._tree_params())
+
+    def __getstate__(self) -> State:
+        # `estimator_` is a scikit-learn object, which would tie the file to one version of it.
+        return save_attributes({k: v for k, v in vars(self).items() if k != "estimator_"})
+
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(state)
+        if self.__sklearn_is_fitted__():
+            assert isinstance(self._fitted.members, TreeMembers)
+            self.estimator_ = _unfitted_tree(self._fitted.members.params)
 
     def _make_trainer(
         self, data: Training, weights: Floats | None, draw: Draw, fit_params: dict[str, Any]
@@ -63,6 +78,7 @@ class Forest(Ensemble):
             self.n_jobs,
             categorical_features=self.categorical_features,
             n_kept=None if draw.kept is None else len(draw.kept),
+            rows_are_drawn=draw.draws_rows,
             in_forest=True,
         )
 

@@ -121,7 +121,7 @@ def test_buckets_hide_no_better_cut(criterion, n_classes, n_targets):
     """In noise the best cut lies anywhere, and clumped ranks need buckets within buckets."""
     rng = np.random.default_rng(n_classes + n_targets)
     for n in rng.integers(33, 400, 25):
-        X, y = make_data(rng, n, n_classes, n_targets, missing=False)
+        _, y = make_data(rng, n, n_classes, n_targets, missing=False)
         x = rng.normal(size=n) + 100 * (rng.random(n) < 0.5)
         # Rows of no weight take up ranks, so that the others fall into two narrow clumps.
         filler = np.linspace(40, 60, 3000)

@@ -15,6 +15,8 @@ from bagkit._engine.layout import (
     MAX_QUEUED,
     NODE,
     NOT_LISTED,
+    SMALL_NODE,
+    SMALL_RANDOM_NODE,
     TASK_HEAD,
     WIDTH,
     Batch,
@@ -44,7 +46,7 @@ def build_trees(
     """
     deepest = max(rules, key=lambda each: each.max_depth)
     batch = _make_batch(problem, draws, columns, seeds)
-    level_places = _place_levels(problem, batch)
+    level_places = _place_levels(problem, batch, rules[0].rows_are_drawn)
     most_rows = int(np.diff(batch.starts).max())
     work = _make_work(problem, deepest, most_rows, batch.n_columns)
     medians = _make_medians(problem, work.region) if deepest.criterion == ABSOLUTE else None
@@ -57,7 +59,9 @@ def build_trees(
     cut = []
     for at_depth in rules:
         out = _make_packed(problem, batch, sizes)
-        pack_trees(records, sizes, problem.targets, at_depth, batch, medians, layout, out)
+        pack_trees(
+            records, sizes, problem.ranks, problem.targets, at_depth, batch, medians, layout, out
+        )
         cut.append(_trim(out, level_places, problem.impurity_unit))
     return cut
 
@@ -77,7 +81,7 @@ def _make_batch(
         runs, step = np.arange(len(problem.ranks.columns), dtype=np.int32)[None], 0
     else:
         runs, step = columns.astype(np.int32), columns.shape[1]
-    places = np.empty(n_trees * n_categorical * n_rows, np.uint8)
+    places = np.empty(n_trees * n_categorical * n_rows + 3, np.uint8)
     return Batch(
         n_trees,
         runs.shape[1],
@@ -108,25 +112,26 @@ def _count_draws(
         starts[tree + 1], first = n_distinct, ends[tree]
 
 
-def _place_levels(problem: Problem, batch: Batch) -> Array:
-    level_places = np.empty(batch.n_trees * problem.level_starts[-1], np.uint8)
+def _place_levels(problem: Problem, batch: Batch, rows_are_drawn: bool) -> Array:
+    level_places = np.zeros(batch.n_trees * problem.level_starts[-1], np.uint8)
     if batch.n_categorical:
         from bagkit._engine.categories import N_FOLDS, Levels, Scratch, place_levels
 
         n_codes = int(np.diff(problem.level_starts).max())
-        n_cells = n_codes * (N_FOLDS + 1)
         scratch = Scratch(
             scores=np.empty(problem.ranks.n_rows),
+            folds=np.empty(problem.ranks.n_rows, np.uint8),
             blend=np.empty(problem.targets.n_classes + problem.targets.n_targets),
-            weights=np.empty(n_cells),
-            amounts=np.empty(n_cells),
-            places=np.empty(n_cells, np.uint8),
-            means=np.empty(n_codes),
-            sorted=np.empty(n_codes, np.int64),
+            sums=np.empty(2 * n_codes),
+            fold_sums=np.empty(2 * n_codes * N_FOLDS),
+            fold_places=np.empty(n_codes * N_FOLDS, np.uint8),
+            seen=np.empty(n_codes, np.int64),
             spare=np.empty(n_codes, np.int64),
             edges=np.empty(MAX_PLACE),
         )
-        levels = Levels(problem.ranks.n_rows, problem.level_starts, problem.level_codes)
+        levels = Levels(
+            problem.ranks.n_rows, problem.level_starts, problem.level_codes, rows_are_drawn
+        )
         place_levels(levels, problem.targets, batch, scratch, level_places)
     return level_places
 
@@ -137,8 +142,8 @@ def _make_work(problem: Problem, rules: Rules, most_rows: int, n_columns: int) -
     n_channels = targets.n_classes + targets.n_targets
     n_planes = CHANNELS + n_channels
     # Off a multiple of 4 KiB, so that the fields of an entry don't compete for one cache set.
-    region = (most_rows + targets.n_classes + 2 * WIDTH + 511) // 512 * 512 + 2 * WIDTH
-    max_cells = int(np.clip(2**16 // n_channels, 64, 4096))
+    region = (most_rows + targets.n_classes + 4 * WIDTH + 511) // 512 * 512 + 2 * WIDTH
+    max_cells = int(min(max(2**16 // n_channels, 2 * SMALL_NODE * WIDTH), 4096))
     stride = (max_cells + MAX_QUEUED + 2 * WIDTH) // WIDTH * WIDTH | WIDTH
     n_cuts = max(stride, region)
     n_tasks = min(_MAX_BUCKET_DEPTH * min(max_cells, MAX_BUCKETS), region)
@@ -154,6 +159,10 @@ def _make_work(problem: Problem, rules: Rules, most_rows: int, n_columns: int) -
         node_rows=_aligned(region, np.int32),
         residuals=_aligned(region * targets.n_targets, np.float64),
         chosen=_aligned(2 * region, np.int32),
+        lane_keys=_aligned(SMALL_RANDOM_NODE * WIDTH, np.int32),
+        lane_values=_aligned(SMALL_RANDOM_NODE * WIDTH, np.float64),
+        lane_names=np.empty(WIDTH, np.int64),
+        lane_chances=np.empty(WIDTH),
         row_weights=np.empty(n_rows, np.int64),
         tracks_positions=bool((problem.ranks.columns["n_listed"] != NOT_LISTED).any()),
         max_queued=0 if problem.ranks.columns["direction"].any() else MAX_QUEUED,

@@ -6,7 +6,10 @@ targets, each tree ranks by a random blend of them.
 
 Where levels have few rows each, that order would mostly repeat the rows' own targets. Such a
 column is cross-fitted: a row is ranked by the shrunken mean of its level in the other folds of the
-bag, and is missing if its level has no rows there. A column of identifiers thus turns constant.
+bag, and is missing if its level has no rows there.
+
+Some trees keep the levels in the order of their values instead, where means say little: grades and
+ticket numbers are ordered in ways that only show deeper in a tree.
 """
 
 from typing import NamedTuple
@@ -14,14 +17,17 @@ from typing import NamedTuple
 import numpy as np
 
 from bagkit._engine.basics import first_above, fraction, mix, sort
-from bagkit._engine.jit import inline, kernel
+from bagkit._engine.jit import inline, kernel_as_written
 from bagkit._engine.layout import MAX_PLACE, MISSING, Batch, Targets
 from bagkit._engine.memory import Pointer, at, raw
 from bagkit._typing import Array
 
 N_FOLDS = 5
 _FEW_LEVELS = 10
-_AMPLE_ROWS_PER_LEVEL = 30
+_AMPLE_ROWS_PER_LEVEL = 50
+# The share of trees that keep the order of values: for a column with under two rows to a level, and
+# for one with few levels that explain none of the target.
+_KEPT_FOR_IDENTIFIERS, _KEPT_FOR_FEW = 0.5, 0.4
 _LOW_HALF = 2**32 - 1
 
 
@@ -29,49 +35,50 @@ class Levels(NamedTuple):
     n_rows: int
     starts: Array  # int64, of each categorical column's codes among all of them
     codes: Array  # int32, per categorical column and row: its level plus 1, or MISSING
+    rows_are_drawn: bool  # if not, a column of few levels always gets its best order
 
 
 class Scratch(NamedTuple):
-    scores: Array  # float64, per row of the bag
+    scores: Array  # float64, per row of the bag, like the next
+    folds: Array  # uint8
     blend: Array  # float64, per class or target
-    weights: Array  # float64, per code and fold, like the next two; the last fold is all of them
-    amounts: Array
-    places: Array  # uint8
-    means: Array  # float64, per code
-    sorted: Array  # int64
+    sums: Array  # float64, per code: its weight and its weighted scores
+    fold_sums: Array  # float64, the same per code and fold
+    fold_places: Array  # uint8, per code and fold
+    seen: Array  # int64, the codes in the bag
     spare: Array  # int64
     edges: Array  # float64, per place: the mean at which it ends
 
 
-@kernel
+class Bag(NamedTuple):
+    rows: Pointer
+    n: int
+    weights: Pointer
+    variance: float  # of the scores
+
+
+@kernel_as_written
 def place_levels(
     levels_: Levels, targets_: Targets, batch_: Batch, scratch_: Scratch, level_places: Array
 ) -> None:
-    """Fill `batch.places` for growing, and each tree's `level_places` for predicting."""
+    """Fill `batch.places` for growing, and the zeros in `level_places` for predicting."""
     levels, targets, batch, scratch = raw(levels_), raw(targets_), raw(batch_), raw(scratch_)
-    n_rows, n_codes = levels.n_rows, levels.starts[batch.n_categorical]
+    n_rows, n_all_codes = levels.n_rows, levels.starts[batch.n_categorical]
     for tree in range(batch.n_trees):
         rows, n = at(batch.rows, batch.starts[tree]), batch.starts[tree + 1] - batch.starts[tree]
         weights, seed = at(batch.weights, tree * n_rows), mix(batch.seeds[tree], -2)
-        variance = _score_rows(scratch, targets, weights, rows, n, n_rows, seed)
+        bag = Bag(rows, n, weights, _score_rows(scratch, targets, weights, rows, n, n_rows, seed))
         for c in range(batch.n_categorical):
-            n_levels, codes = (
-                levels.starts[c + 1] - levels.starts[c] - 1,
+            _place_column(
+                scratch,
+                bag,
                 at(levels.codes, c * n_rows),
+                levels.starts[c + 1] - levels.starts[c],
+                levels.rows_are_drawn,
+                fraction(mix(batch.seeds[tree], -3 - c)),
+                at(raw(level_places), tree * n_all_codes + levels.starts[c]),
+                at(batch.places, (tree * batch.n_categorical + c) * n_rows),
             )
-            folds = _place_column(scratch, codes, n_levels, weights, rows, n, variance, seed)
-            row_places = at(batch.places, (tree * batch.n_categorical + c) * n_rows)
-            for i in range(n):
-                fold = _fold(seed, i) if folds else N_FOLDS
-                row_places[rows[i]] = scratch.places[codes[rows[i]] * (N_FOLDS + 1) + fold]
-            kept = at(raw(level_places), tree * n_codes + levels.starts[c])
-            for code in range(n_levels + 1):
-                kept[code] = scratch.places[code * (N_FOLDS + 1) + N_FOLDS]
-
-
-@inline
-def _fold(seed: np.uint64, i: int) -> int:
-    return int(fraction(mix(seed, -1 - i)) * N_FOLDS)
 
 
 @inline
@@ -84,92 +91,130 @@ def _score_rows(
     n_rows: int,
     seed: np.uint64,
 ) -> float:
-    """Reduce each row's target to one centred number. Return their variance."""
-    width = targets.n_classes + targets.n_targets
-    for k in range(width):
+    """Give each row a fold, and reduce its target to one centred number. Return their variance."""
+    for k in range(targets.n_classes + targets.n_targets):
         scratch.blend[k] = fraction(mix(seed, k)) - 0.5
-    weight, amount, squares, origin = 0.0, 0.0, 0.0, 0.0
+    weight, amount, squares = 0.0, 0.0, 0.0
     for i in range(n):
         score = scratch.blend[targets.labels[rows[i]]] if targets.n_classes else 0.0
         for k in range(targets.n_targets):
             values = at(targets.values, k * n_rows)
             score += scratch.blend[k] * (values[rows[i]] - values[rows[0]])
-        scratch.scores[i] = score
+        scratch.scores[i], scratch.folds[i] = score, int(fraction(mix(seed, -1 - i)) * N_FOLDS)
         weight += weights[rows[i]]
         amount += weights[rows[i]] * score
-    origin = amount / weight
     for i in range(n):
-        scratch.scores[i] -= origin
-        squares += weights[rows[i]] * scratch.scores[i] * scratch.scores[i]
-    return squares / weight
+        score = scratch.scores[i] - amount / weight
+        scratch.scores[i] = weights[rows[i]] * score
+        squares += scratch.scores[i] * score
+    return squares / weight + 1e-300
+
+
+@inline
+def _sum_cells(
+    scratch: Scratch, bag: Bag, codes: Pointer, n_codes: int, n_folds: int, sums: Pointer
+) -> int:
+    """Sum by code, and by fold if there are several. Return the number of rows not missing."""
+    for cell in range(2 * n_codes * n_folds):
+        sums[cell] = 0.0
+    n_present = 0
+    for i in range(bag.n):
+        code = codes[bag.rows[i]]
+        cell = 2 * (code * n_folds + (scratch.folds[i] if n_folds > 1 else 0))
+        sums[cell] += bag.weights[bag.rows[i]]
+        sums[cell + 1] += scratch.scores[i]
+        n_present += code != MISSING
+    return n_present
 
 
 @inline
 def _place_column(
     scratch: Scratch,
+    bag: Bag,
     codes: Pointer,
-    n_levels: int,
-    weights: Pointer,
-    rows: Pointer,
-    n: int,
-    variance: float,
-    seed: np.uint64,
-) -> bool:
-    """Fill `scratch.places`. Return whether the column is cross-fitted."""
-    step = N_FOLDS + 1
-    for cell in range((n_levels + 1) * step):
-        scratch.weights[cell], scratch.amounts[cell], scratch.places[cell] = 0.0, 0.0, MISSING
-    n_present = 0
-    for i in range(n):
-        code, weight = codes[rows[i]], weights[rows[i]]
-        cell = code * step + (_fold(seed, i) if n_levels > _FEW_LEVELS else 0)
-        scratch.weights[cell] += weight
-        scratch.amounts[cell] += weight * scratch.scores[i]
-        n_present += code != MISSING
-
-    n_seen, whole, between = 0, 0.0, 0.0
-    for code in range(1, n_levels + 1):
-        cell = code * step + N_FOLDS
-        for fold in range(code * step, cell):
-            scratch.weights[cell] += scratch.weights[fold]
-            scratch.amounts[cell] += scratch.amounts[fold]
-        if scratch.weights[cell] > 0:
-            scratch.sorted[n_seen] = code
-            n_seen += 1
-            whole += scratch.weights[cell]
-            between += scratch.amounts[cell] ** 2 / scratch.weights[cell]
-    folds = n_seen > MAX_PLACE or (
-        n_seen > _FEW_LEVELS and n_present < _AMPLE_ROWS_PER_LEVEL * n_seen
-    )
-    # Shrink by the ratio of the variance within levels to that between them, from a one-way ANOVA.
-    prior = 0.0
-    if folds and n_present > n_seen:
-        within = max(variance - between / whole, 0.0) * n_present / (n_present - n_seen)
-        prior = whole / n_present * within / max(variance - within, variance / 100 + 1e-300)
-
-    reach = 1e-300
+    n_codes: int,
+    rows_are_drawn: bool,
+    chance: float,
+    places: Pointer,
+    row_places: Pointer,
+) -> None:
+    sums, seen = scratch.sums, scratch.seen
+    n_present, n_seen = _sum_cells(scratch, bag, codes, n_codes, 1, sums), 0
+    for code in range(1, n_codes):
+        seen[n_seen] = code
+        n_seen += sums[2 * code] > 0
+    weight, explained = 1e-300, 0.0
     for i in range(n_seen):
-        code = scratch.sorted[i]
-        cell = code * step + N_FOLDS
-        scratch.means[code] = scratch.amounts[cell] / (scratch.weights[cell] + prior)
-        reach = max(reach, abs(scratch.means[code]))
-    reach = max(reach, variance**0.5)
-    for i in range(n_seen):  # rounding to 30 bits lets equal means tie despite rounding errors
-        scratch.sorted[i] |= int(scratch.means[scratch.sorted[i]] / reach * 2**30) << 32
-    sort(scratch.sorted, n_seen, scratch.spare)
+        weight += sums[2 * seen[i]]
+        explained += sums[2 * seen[i] + 1] * sums[2 * seen[i] + 1] / sums[2 * seen[i]]
+    explained /= weight * bag.variance
 
+    if n_seen <= _FEW_LEVELS:
+        by_mean, crossed = chance >= _KEPT_FOR_FEW * (1 - explained) * rows_are_drawn, False
+    else:
+        by_mean = n_present > n_seen and (
+            n_present >= 2 * n_seen or chance >= _KEPT_FOR_IDENTIFIERS
+        )
+        crossed = by_mean and (n_seen > MAX_PLACE or n_present < _AMPLE_ROWS_PER_LEVEL * n_seen)
+        if n_present == n_seen and chance >= _KEPT_FOR_IDENTIFIERS:
+            n_seen = 0  # no level has a row in another fold
+
+    # Shrink by the ratio of the variance within levels to that between them, from a one-way ANOVA.
+    within = max(1 - explained, 0.0) * n_present / (n_present - n_seen) if crossed else 0.0
+    prior = weight / max(n_present, 1) * within / max(1 - within, 0.01)
+    reach = bag.variance**0.5
+    if by_mean:
+        for i in range(n_seen):
+            reach = max(reach, abs(_mean(sums, seen[i], prior)))
+        for i in range(n_seen):  # rounding to 30 bits lets equal means tie despite rounding errors
+            seen[i] |= int(_mean(sums, seen[i], prior) / reach * 2**30) << 32
+        sort(seen, n_seen, scratch.spare)
     n_places = min(n_seen, MAX_PLACE)
     for i in range(n_seen):
-        code, place = scratch.sorted[i] & _LOW_HALF, i * n_places // n_seen
-        scratch.places[code * step + N_FOLDS] = place + 1
-        scratch.edges[place] = scratch.means[code]
-    for i in range(n_seen if folds else 0):
-        first = (scratch.sorted[i] & _LOW_HALF) * step
-        for cell in range(first, first + step):
-            held_out = cell < first + N_FOLDS
-            weight = scratch.weights[first + N_FOLDS] - scratch.weights[cell] * held_out
-            amount = scratch.amounts[first + N_FOLDS] - scratch.amounts[cell] * held_out
-            if weight > 0 and (scratch.weights[cell] > 0):
-                mean = amount / (weight + prior) - reach * 2.0**-28
-                scratch.places[cell] = first_above(scratch.edges, 0, n_places - 1, mean) + 1
-    return folds
+        code, place = seen[i] & _LOW_HALF, int((i + 0.5) * (n_places / n_seen))
+        seen[i], places[code] = code, place + 1
+        scratch.edges[place] = _mean(sums, code, prior) + reach * 2.0**-28
+
+    if crossed:
+        _cross_fit(scratch, bag, codes, n_codes, n_seen, prior, places, row_places)
+    else:
+        for i in range(bag.n):
+            row_places[bag.rows[i]] = places[codes[bag.rows[i]]]
+
+
+@inline
+def _mean(sums: Pointer, code: int, prior: float) -> float:
+    return sums[2 * code + 1] / (sums[2 * code] + prior)  # type: ignore[no-any-return]
+
+
+@inline
+def _cross_fit(
+    scratch: Scratch,
+    bag: Bag,
+    codes: Pointer,
+    n_codes: int,
+    n_seen: int,
+    prior: float,
+    places: Pointer,
+    row_places: Pointer,
+) -> None:
+    """Place each row by the mean of its level outside its fold."""
+    sums, fold_sums, last = scratch.sums, scratch.fold_sums, min(n_seen, MAX_PLACE) - 1
+    _sum_cells(scratch, bag, codes, n_codes, N_FOLDS, fold_sums)
+    for i in range(bag.n):
+        code = codes[bag.rows[i]]
+        cell = code * N_FOLDS + scratch.folds[i]
+        if fold_sums[2 * cell] > 0:  # the first row of its level and fold
+            weight = sums[2 * code] - fold_sums[2 * cell]
+            scratch.fold_places[cell] = MISSING
+            if code != MISSING and weight > 0:
+                mean = (sums[2 * code + 1] - fold_sums[2 * cell + 1]) / (weight + prior)
+                scratch.fold_places[cell] = first_above(scratch.edges, 0, last, mean) + 1
+            fold_sums[2 * cell] = 0.0
+        row_places[bag.rows[i]] = scratch.fold_places[cell]
+    # Levels with equal means must get the one place that their training rows got.
+    for i in range(n_seen):
+        mean = _mean(sums, scratch.seen[i], prior)
+        place = places[scratch.seen[i]] - 1
+        if place and scratch.edges[place - 1] > mean:
+            places[scratch.seen[i]] = places[scratch.seen[i - 1]]

@@ -34,9 +34,11 @@ from bagkit._engine.memory import at, bits_float, float_bits
 from bagkit._engine.tally import Run, tally_cells, tally_one_cut, tally_pairs
 
 NO_CUT = np.iinfo(np.int64).max
-_FEW_ENTRIES = 32
+
+_FEW_ENTRIES = 24
+_SOME_ENTRIES = 96
 _FEW_CHANNELS = 4
-_ENTRIES_PER_BUCKET = 8
+_ENTRIES_PER_BUCKET = 6
 # A task is a bucket to search: its first entry, their number and its bound, then its base.
 _FIRST, _N, _BOUND = range(TASK_HEAD)
 
@@ -90,10 +92,11 @@ def search_run(work: Work, node: Node, run: Run, direction: int, best: Best) -> 
         elif run.n <= _FEW_ENTRIES:
             end = tally_pairs(work, node, run, start)
         else:
-            shift = _bucket_shift(work, run)
-            end = tally_cells(work, node, run, start, shift)
+            by_order = run.n <= min(_SOME_ENTRIES, run.high - run.low)
+            shift = 0 if by_order else _bucket_shift(work, run)
+            end = tally_cells(work, node, run, start, shift, by_order)
         best = Best(best.gain, best.name, end)
-        if shift or end > node.max_queued:
+        if shift or end > work.max_queued:
             best = score_queued(work, node, best, direction)
         bar = best.gain - node.tolerance
         if shift and bound_buckets(work, node, start, end) > bar:

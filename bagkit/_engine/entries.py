@@ -8,12 +8,14 @@ import numpy as np
 from bagkit._engine.basics import first_above, padded
 from bagkit._engine.jit import inline
 from bagkit._engine.lanes import (
+    append,
     lane_numbers,
     largest,
     load,
     maximum,
     minimum,
     pick,
+    pick_four_bytes,
     smallest,
     spread,
     store,
@@ -56,7 +58,6 @@ class Node(NamedTuple):
     floor: float
     ceiling: float
     impurity: float  # weighted, so no cut gains more
-    max_queued: int
     tolerance: float  # gains this close differ only by rounding
 
 
@@ -165,26 +166,21 @@ def gain_unit(node: Node) -> float:
 
 
 @inline
-def _gather(work: Work, ranks: Pointer, n: int) -> tuple[int, int]:
-    low, high = spread(np.int32(NOT_LISTED)), spread(np.int32(0))
-    for i in range(0, n, WIDTH):
-        keys = pick(ranks, work.node_rows, i)
-        store(work.keys, i, keys)
-        low, high = minimum(low, keys), maximum(high, keys)
-    return np.int64(smallest(low)), np.int64(largest(high))
+def cells_of(ranks: Ranks, column: Any, places: Pointer) -> Pointer:
+    return at(places if column.is_categorical else ranks.cells, column.start)
 
 
 @inline
 def load_keys(work: Work, ranks: Ranks, column: Any, places: Pointer, n: int) -> tuple[int, int]:
     """Set the keys of the node's own entries. Return the lowest and the highest."""
-    if column.category >= 0:
-        return _gather(work, at(places, column.category * ranks.n_rows), n)
-    if column.size == 1:
-        return _gather(work, at(ranks.small, column.start), n)
-    if column.size == 2:
-        return _gather(work, at(ranks.medium, column.start), n)
-    if column.size == 4:
-        return _gather(work, at(ranks.large, column.start), n)
+    if column.size:
+        cells, size, mask = cells_of(ranks, column, places), column.size, column.mask
+        low, high = spread(np.int32(NOT_LISTED)), spread(np.int32(0))
+        for i in range(0, n, WIDTH):
+            keys = pick_four_bytes(cells, size, work.node_rows, i) & mask
+            store(work.keys, i, keys)
+            low, high = minimum(low, keys), maximum(high, keys)
+        return np.int64(smallest(low)), np.int64(largest(high))
     next_listed, stop = column.listed, column.listed + column.n_listed
     for i in range(n):
         row = work.node_rows[i]
@@ -198,18 +194,35 @@ def load_keys(work: Work, ranks: Ranks, column: Any, places: Pointer, n: int) ->
 
 
 @inline
-def load_listed(
-    work: Work, node: Node, ranks: Ranks, column: Any, start: int, n: int
-) -> tuple[int, int, int]:
-    """Fill the second region from a column's list: the node's listed rows, and the rest in lumps.
+def choose_listed(work: Work, ranks: Ranks, column: Any, start: int, n: int) -> int:
+    """Choose the node's entries in a column's list, put their keys in the second region, and count."""
+    keys, n_chosen = at(work.keys, work.region), 0
+    for i in range(column.listed, column.listed + column.n_listed):
+        entry = work.positions[ranks.listed_rows[i]] - start
+        work.chosen[n_chosen], keys[n_chosen] = entry, ranks.listed_ranks[i]
+        n_chosen += np.uint64(entry) < np.uint64(n)
+    return n_chosen
+
+
+@inline
+def choose_uncommon(work: Work, common: int, n: int) -> int:
+    """Do the same from the node's own keys."""
+    n_chosen = 0
+    for i in range(0, n, WIDTH):
+        keys = load(work.keys, i)
+        uncommon = (keys != common) & (lane_numbers() < n - i)
+        append(work.keys, work.region + n_chosen, keys, uncommon)
+        n_chosen += append(work.chosen, n_chosen, lane_numbers() + i, uncommon)
+    return n_chosen
+
+
+@inline
+def lump(work: Work, node: Node, common: int, n_entries: int, n: int) -> tuple[int, int, int]:
+    """Fill the second region with the chosen entries, and all others as a lump, or one per class.
 
     Return the number of entries, and their lowest and highest key.
     """
-    first, keys, n_entries = work.region, at(work.keys, work.region), 0
-    for i in range(column.listed, column.listed + column.n_listed):
-        entry = work.positions[ranks.listed_rows[i]] - start
-        work.chosen[n_entries], keys[n_entries] = entry, ranks.listed_ranks[i]
-        n_entries += np.uint64(entry) < np.uint64(n)
+    first, keys = work.region, at(work.keys, work.region)
     if n_entries == 0:
         return 0, MISSING, MISSING
     copy_entries(work, node, n_entries, first)
@@ -217,12 +230,12 @@ def load_listed(
     if n_entries < n:
         n_lumps = node.n_channels if node.labelled else 1
         lumps = first + n_entries
-        for lump in range(n_lumps):
-            keys[n_entries + lump], work.labels[lumps + lump] = column.common, lump
-            work.fields[COUNT * work.field + lumps + lump] = (n - n_entries) * (lump == 0)
+        for k in range(n_lumps):
+            keys[n_entries + k], work.labels[lumps + k] = common, k
+            work.fields[COUNT * work.field + lumps + k] = (n - n_entries) * (k == 0)
         if node.labelled:
-            for lump in range(n_lumps):
-                work.fields[lumps + lump] = work.totals[CHANNELS + lump]
+            for k in range(n_lumps):
+                work.fields[lumps + k] = work.totals[CHANNELS + k]
             for i in range(first, lumps):
                 work.fields[lumps + work.labels[i]] -= work.fields[i]
         else:

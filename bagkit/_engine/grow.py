@@ -19,7 +19,7 @@ from bagkit._engine.entries import (
     load_values,
     load_weights,
 )
-from bagkit._engine.jit import inline, kernel
+from bagkit._engine.jit import inline, kernel_as_written
 from bagkit._engine.layout import (
     CHANNELS,
     WEIGHT,
@@ -32,13 +32,14 @@ from bagkit._engine.layout import (
 )
 from bagkit._engine.leaves import centre
 from bagkit._engine.memory import Pointer, at, raw
-from bagkit._engine.split import apply_split, find_split
+from bagkit._engine.partition import apply_split
+from bagkit._engine.split import find_split
 from bagkit._typing import Array
 
 _TIE = 1e-11  # gains that differ by less than this share of the node's impurity
 
 
-@kernel
+@kernel_as_written
 def grow_trees(
     ranks_: Ranks,
     targets_: Targets,
@@ -170,7 +171,6 @@ def _load_node(
         record.floor * scale,
         record.ceiling * scale,
         impurity,
-        work.max_queued if n > 2 else 0,  # the first cut of two rows settles the matter
         impurity * _TIE,
     )
 

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -21,16 +22,34 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, compiler: Any = Compiler) -> Function:
     """Compile an entry point on first use, and keep the result for later processes."""
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher = numba.njit(nogil=True, pipeline_class=compiler, **_OPTIONS)(function)
     dispatcher._cache = _CachePerSignature(function)
     return cast(Function, dispatcher)
+
+
+def kernel_as_written(function: Function) -> Function:
+    """Like `kernel`, but with no loop unrolled or vectorised.
+
+    Where loops are short or already use lanes, that compiles in half the time and runs faster.
+    """
+    return kernel(function, _PlainCompiler)
 
 
 def inline(function: Function) -> Function:
     """Compile a helper into the kernels that call it. It is not for calling from Python."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+class _PlainCompiler(Compiler):
+    def compile_extra(self, func: Any) -> Any:
+        # Numba has only a global setting, but it compiles one function at a time, under a lock.
+        usual, numba.config.OPT = numba.config.OPT, type(numba.config.OPT)(1)
+        try:
+            return super().compile_extra(func)
+        finally:
+            numba.config.OPT = usual
 
 
 class _CachePerSignature(NullCache):

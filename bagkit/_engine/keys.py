@@ -40,13 +40,10 @@ def value_of(key: np.uint64) -> float:
 
 
 @kernel
-def to_keys(cells: Array) -> bool:
-    """Turn float64s, viewed as uint64, into their keys. Return whether any is missing."""
-    any_missing = False
+def to_keys(cells: Array) -> None:
+    """Turn float64s, viewed as uint64, into their keys."""
     for i in range(cells.size):
-        key = cells[i] = key_of(bits_float(cells[i]))
-        any_missing |= key == NAN_KEY
-    return any_missing
+        cells[i] = key_of(bits_float(cells[i]))
 
 
 @inline

@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from bagkit._engine.layout import WIDTH
+from bagkit._engine.memory import address_of, load_at_byte
 
 Lanes: TypeAlias = Any
 
@@ -118,17 +119,8 @@ _define(maximum, *map(_choosing, _comparisons(">")))
 _define(minimum, *map(_choosing, _comparisons("<")))
 
 
-def _address(context: Any, builder: Any, kind: Any, source: Any, index: Any, span: int) -> Any:
-    if isinstance(kind, types.Array):
-        array = context.make_array(kind)(context, builder, source)
-        for end in (index, builder.add(index, index.type(span - 1))):
-            cgutils.do_boundscheck(context, builder, end, array.nitems)
-        source = array.data
-    return builder.gep(source, [index])
-
-
 def _lanes_address(context: Any, builder: Any, kind: Any, args: Any) -> Any:
-    address = _address(context, builder, kind, args[0], args[1], WIDTH)
+    address = address_of(context, builder, kind, args[0], args[1], WIDTH)
     return builder.bitcast(address, context.get_value_type(_LanesType(kind.dtype)).as_pointer())
 
 
@@ -154,22 +146,37 @@ def store(_: Any, target: Any, index: Any, value: Any) -> Any:
     return types.none(target, types.intp, value), build
 
 
+def _places(context: Any, builder: Any, kind: Any, places: Any, index: Any) -> list[Any]:
+    first = address_of(context, builder, kind, places, index, WIDTH)
+    loaded = (builder.load(builder.gep(first, [ir.IntType(32)(lane)])) for lane in range(WIDTH))
+    return [context.cast(builder, place, kind.dtype, types.intp) for place in loaded]
+
+
 @intrinsic
-def pick(_: Any, source: Any, places: Any, index: Any) -> Any:
-    """Return `source[places[index : index + WIDTH]]`, with short integers widened to 32 bits."""
-    dtype = source.dtype if source.dtype.bitwidth >= 32 else types.int32
+def pick_four_bytes(_: Any, source: Any, step: Any, places: Any, index: Any) -> Any:
+    """Return the 32-bit integers that start at bytes `step * places[index : index + WIDTH]`."""
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        first = _address(context, builder, places, args[1], args[2], WIDTH)
-        items = []
-        for lane in range(WIDTH):  # plain loads beat the gather instruction on most processors
-            place = builder.load(builder.gep(first, [ir.IntType(32)(lane)]))
-            place = context.cast(builder, place, places.dtype, types.intp)
-            item = builder.load(_address(context, builder, source, args[0], place, 1))
-            items.append(context.cast(builder, item, source.dtype, dtype))
-        return _vector(builder, items)
+        starts = [builder.mul(p, args[1]) for p in _places(context, builder, places, *args[2:])]
+        return _vector(
+            builder,
+            [load_at_byte(context, builder, source, args[0], s, ir.IntType(32)) for s in starts],
+        )
 
-    return _LanesType(dtype)(source, places, types.intp), build
+    return _LanesType(types.int32)(source, types.intp, places, types.intp), build
+
+
+@intrinsic
+def pick(_: Any, source: Any, places: Any, index: Any) -> Any:
+    """Return `source[places[index : index + WIDTH]]`."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        # Plain loads beat the gather instruction on most processors.
+        chosen = _places(context, builder, places, *args[1:])
+        addresses = [address_of(context, builder, source, args[0], place, 1) for place in chosen]
+        return _vector(builder, list(map(builder.load, addresses)))
+
+    return _LanesType(source.dtype)(source, places, types.intp), build
 
 
 @intrinsic

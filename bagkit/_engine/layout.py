@@ -27,13 +27,15 @@ MAX_PLACE = 255
 
 COLUMN = np.dtype(
     [
-        ("start", np.int64),  # of its ranks, in the array for its size
+        ("start", np.int64),  # of its ranks, in bytes; within a tree's places if categorical
         ("values", np.int64),  # rank r has its value r places on from here
         ("listed", np.int64),  # start of its list of the rows that don't hold the common rank
         ("n_listed", np.int32),  # NOT_LISTED if it has no list
         ("common", np.int32),
         ("n_values", np.int32),  # the highest rank
-        ("category", np.int32),  # its number among the categorical columns, or -1
+        ("mask", np.int32),  # keeps `size` of four bytes
+        ("is_categorical", np.bool_),
+        ("is_lumpy", np.bool_),  # so many rows hold the common rank that they are better lumped
         ("size", np.int8),  # bytes per rank; 0 if the column has only its list
         ("direction", np.int8),  # of its monotonic constraint
     ],
@@ -47,9 +49,7 @@ class Ranks(NamedTuple):
 
     n_rows: int
     columns: Array  # COLUMN
-    small: Array  # uint8
-    medium: Array  # uint16
-    large: Array  # int32
+    cells: Array  # uint8: ranks of `size` bytes, padded so that four can be read at any of them
     values: Array  # float64
     listed_rows: Array  # int32, ascending within a column
     listed_ranks: Array  # int32
@@ -90,6 +90,7 @@ class Rules(NamedTuple):
     min_gain: float  # per unit of the tree's weight
     max_leaves: int  # 0 for no limit
     prune_gain: float  # cost-complexity's price of a split, per unit of the tree's weight
+    rows_are_drawn: bool  # then some trees may order categories otherwise than by the target
 
 
 class Batch(NamedTuple):
@@ -110,7 +111,6 @@ class Batch(NamedTuple):
 NODE = np.dtype(
     [
         ("seed", np.uint64),
-        ("threshold", np.float64),
         ("gain", np.float64),
         ("floor", np.float64),  # monotonic constraints keep its value between these two
         ("ceiling", np.float64),
@@ -121,6 +121,11 @@ NODE = np.dtype(
         ("parent", np.int32),
         ("left", np.int32),  # 0 in a leaf; the right child comes next
         ("column", np.int32),
+        ("draw", np.int32),  # how many columns were drawn before it
+        ("low", np.int32),  # the ranks at both ends of the left side, and of the right side
+        ("last_left", np.int32),
+        ("first_right", np.int32),
+        ("high", np.int32),
         ("missing_left", np.bool_),
     ],
     align=True,
@@ -133,6 +138,10 @@ WEIGHT, COUNT, CHANNELS = range(3)
 MIN_BUCKETS, MAX_BUCKETS = 16, 1024
 MAX_QUEUED = 128  # cuts that may wait in the table to be scored
 TASK_HEAD = 3
+# A cut's name is a multiple of DRAW for its column, MISSING_LEFT if they go left, and its key.
+MISSING_LEFT, DRAW = 2**32, 2**33
+# Up to this many rows, a node is searched a vector of columns at a time: for exact and random cuts.
+SMALL_NODE, SMALL_RANDOM_NODE = 16, 64
 
 
 class Work(NamedTuple):
@@ -146,6 +155,10 @@ class Work(NamedTuple):
     node_rows: Array  # int32, padded with the first
     residuals: Array  # float64
     chosen: Array  # int32, two regions for lists of entries or rows
+    lane_keys: Array  # int32, per entry of a small node and column in a vector of them
+    lane_values: Array  # float64, likewise
+    lane_names: Array  # int64, per column in that vector, like the next
+    lane_chances: Array  # float64
     row_weights: Array  # int64, per row of X
     tracks_positions: bool  # only columns with lists need them
     max_queued: int  # 0 with monotonic constraints, which differ from column to column

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import config, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from bagkit._engine.jit import inline
@@ -70,3 +71,38 @@ def float_bits(_: Any, value: Any) -> Any:
 def bits_float(_: Any, bits: Any) -> Any:
     """Return the float that has these 64 bits."""
     return types.float64(types.int64), lambda _, b, __, args: b.bitcast(args[0], ir.DoubleType())
+
+
+def address_of(context: Any, builder: Any, kind: Any, source: Any, index: Any, span: int) -> Any:
+    """Emit the address of `span` items. An array's are checked, where bounds are."""
+    if isinstance(kind, types.Array):
+        array = context.make_array(kind)(context, builder, source)
+        for end in (index, builder.add(index, index.type(span - 1))):
+            cgutils.do_boundscheck(context, builder, end, array.nitems)
+        source = array.data
+    return builder.gep(source, [index])
+
+
+def load_at_byte(context: Any, builder: Any, kind: Any, source: Any, index: Any, item: Any) -> Any:
+    """Emit the load of an `item` that starts at any byte."""
+    address = address_of(context, builder, kind, source, index, context.get_abi_sizeof(item))
+    return builder.load(builder.bitcast(address, item.as_pointer()), align=1)
+
+
+def _reader(dtype: Any) -> Any:
+    def read(_: Any, source: Any, index: Any) -> Any:
+        def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            return load_at_byte(context, builder, source, *args, context.get_value_type(dtype))
+
+        return dtype(source, types.intp), build
+
+    return intrinsic(read)
+
+
+read_int32, _read_float32, _read_float64 = map(_reader, (types.int32, types.float32, types.float64))
+
+
+@inline
+def read_float(source: Pointer, index: int, single: bool) -> float:
+    """Return the float32, if `single`, or the float64 that starts at byte `index`."""
+    return _read_float32(source, index) if single else _read_float64(source, index)  # type: ignore[no-any-return]

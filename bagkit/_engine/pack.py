@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bagkit._engine.jit import inline, kernel
+from bagkit._engine.jit import inline, kernel_as_written
 from bagkit._engine.keys import key_of
-from bagkit._engine.layout import Batch, Medians, Rules, Targets
+from bagkit._engine.layout import Batch, Medians, Ranks, Rules, Targets
 from bagkit._engine.leaves import centre, class_impurity, spread_about
 from bagkit._engine.memory import Pointer, at, float_bits, raw
+from bagkit._engine.partition import threshold_of
 from bagkit._typing import Array
 
 
@@ -38,10 +39,11 @@ class Layout(NamedTuple):
     value_scale: float  # undoes the scaling of the targets
 
 
-@kernel
+@kernel_as_written
 def pack_trees(
     all_records: Array,
     n_grown: Array,
+    ranks_: Ranks,
     targets_: Targets,
     rules: Rules,
     batch_: Batch,
@@ -69,7 +71,7 @@ def pack_trees(
             out.places[index] = n_nodes
             if out.surplus[index] > 0:
                 out.links[n_nodes] = record.missing_left << layout.column_bits | record.column
-                out.tests[n_nodes] = key_of(record.threshold)
+                out.tests[n_nodes] = key_of(threshold_of(record, raw(ranks_), rules.random_cuts))
                 out.gains[n_nodes - n_leaves] = record.gain
                 all_gains += record.gain
             else:

@@ -1,31 +1,34 @@
-"""Predict with finished trees: cut the rows into blocks, and turn each block into keys."""
+"""Predict with finished trees: hand any table to the walkers as the bytes of floats."""
 
-from collections.abc import Iterator
+import math
 
 import numpy as np
 
-from bagkit._engine.keys import to_keys
-from bagkit._engine.layout import ZERO_KEY, Trees, level_starts, read_only
-from bagkit._engine.walk import SCRATCH, Model, walk_block
+from bagkit._engine.layout import Trees, level_starts, read_only
+from bagkit._engine.walk import SCRATCH, Model, walk_rows
 from bagkit._typing import Array, Table
 
 _BLOCK_CELLS = 2**16  # a block's keys should share the second-level cache with a tree
-_BLOCK_ROWS = (128, 8192)
-_MOST_CELLS = 2**22
+_FEWEST_BLOCK_ROWS = 128
+_COPIED_CELLS = 2**21  # at once, of a table that cannot be read where it lies
 _NO_MASK = np.empty(0, np.bool_)
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 
 class Predictor:
     """Walks dense tables and CSR matrices down some trees."""
 
     def __init__(self, trees: Trees, n_levels: Array, width: int, scalar: bool) -> None:
-        n_columns = len(n_levels)
-        arrays = (*trees[:6], np.flatnonzero(n_levels), level_starts(n_levels))
-        flat = (read_only(array.ravel()) for array in arrays)
-        self._model = Model(*flat, n_columns, n_columns.bit_length(), width, scalar)  # type: ignore[call-arg,arg-type]
-        self._n_categorical = len(self._model.categorical)
-        rows = int(np.clip(_BLOCK_CELLS // (n_columns + 1), *_BLOCK_ROWS))
-        self.block_rows = max(1, min(rows, _MOST_CELLS // (n_columns + 1)))
+        n_columns, categorical = len(n_levels), np.flatnonzero(n_levels)
+        pairs = np.column_stack([categorical, level_starts(n_levels)[:-1]])
+        arrays = (read_only(array.ravel()) for array in (*trees[:6], pairs))
+        self._depth = max(1, round(math.log2(len(trees.leaf_rows) / (len(trees.starts) - 1))))
+        sizes = (len(categorical), n_columns, n_columns.bit_length(), width)
+        self._model = Model._make((*arrays, *sizes, scalar, self._depth))
+        self._cells_per_row = n_columns + 1 + len(categorical)
+        self._copied_rows = max(_COPIED_CELLS // self._cells_per_row, 1)
+        cached_rows = max(_BLOCK_CELLS // self._cells_per_row, _FEWEST_BLOCK_ROWS)
+        self._block_rows = min(cached_rows, self._copied_rows)
 
     def add(
         self,
@@ -43,53 +46,55 @@ class Predictor:
         `out` is (n_rows, width) for their sum, or (n_trees, n_rows, width) for each one's. In the
         LEAF mode its width is 1.
         """
-        flat, width, say = out.ravel(), out.shape[-1], say.astype(np.float64)
-        tree_step = out[0].size if out.ndim == 3 else 0
-        n_blocks = -((start - stop) // self.block_rows)
-        step = -((start - stop) // n_blocks)
-        scratch = np.empty(SCRATCH + step * self._n_categorical, np.int64)
-        blocks = self._dense_blocks if type(X) is np.ndarray else self._sparse_blocks
-        for low, high, keys, any_missing in blocks(X, start, stop, step):
-            picked = _NO_MASK if mask is None else mask[:, low:high].flatten()
-            cells = flat[low * width :]
-            walk_block(
-                self._model,
-                keys,
-                any_missing,
-                first_tree,
-                say,
-                picked,
-                mode,
-                cells,
-                tree_step,
-                scratch,
-            )
-
-    def _dense_blocks(
-        self, X: Array, start: int, stop: int, step: int
-    ) -> Iterator[tuple[int, int, Array, bool]]:
-        stride = X.shape[1] + 1
-        block = np.zeros((step, stride))
+        if type(X) is np.ndarray and X.dtype in _FLOATS and X.flags.forc:
+            self._walk(out, X, start, start, stop, first_tree, say, mask, mode)
+            return
+        step = min(self._copied_rows, stop - start)
+        block = np.zeros((step, X.shape[1]), "f4" if np.can_cast(X.dtype, "f4") else "f8")
         for low in range(start, stop, step):
             high = min(low + step, stop)
-            block[: high - low, :-1] = X[low:high]
-            keys = block.ravel()[: (high - low) * stride].view(np.uint64)
-            any_missing = to_keys(keys)
-            keys[stride - 1 :: stride] = 0
-            yield low, high, keys, any_missing
+            if type(X) is np.ndarray:
+                block[: high - low] = X[low:high]
+                self._walk(out, block, 0, low, high, first_tree, say, mask, mode)
+            else:  # taking stored values out again costs less than a new block of zeros
+                stored = slice(X.indptr[low], X.indptr[high])
+                rows = np.repeat(np.arange(high - low), np.diff(X.indptr[low : high + 1]))
+                block[rows, X.indices[stored]] = X.data[stored]
+                self._walk(out, block, 0, low, high, first_tree, say, mask, mode)
+                block[rows, X.indices[stored]] = 0
 
-    def _sparse_blocks(
-        self, X: Table, start: int, stop: int, step: int
-    ) -> Iterator[tuple[int, int, Array, bool]]:
-        """Scatter stored values into one block of zeros, and take them out again afterwards."""
-        block = np.full((step, X.shape[1] + 1), ZERO_KEY)
-        block[:, -1] = 0
-        for low in range(start, stop, step):
-            high = min(low + step, stop)
-            stored = slice(X.indptr[low], X.indptr[high])
-            rows = np.repeat(np.arange(high - low), np.diff(X.indptr[low : high + 1]))
-            keys = X.data[stored].astype(np.float64).view(np.uint64)
-            any_missing = to_keys(keys)
-            block[rows, X.indices[stored]] = keys
-            yield low, high, block[: high - low].ravel(), any_missing
-            block[rows, X.indices[stored]] = block[:, self._model.categorical] = ZERO_KEY
+    def _walk(
+        self,
+        out: Array,
+        floats: Array,
+        first_row: int,
+        start: int,
+        stop: int,
+        first_tree: int,
+        say: Array,
+        mask: Array | None,
+        mode: int,
+    ) -> None:
+        """Walk rows `start:stop`, which begin at `first_row` of the contiguous `floats`."""
+        model, n_rows, (row_step, column_step) = self._model, stop - start, floats.strides
+        as_keys = model.n_categorical > 0 or model.n_columns < 4 * len(say) * self._depth
+        block_rows = min(n_rows, self._block_rows)
+        cells = floats.ravel("K").view(np.uint8)[first_row * row_step :]
+        cells.setflags(write=False)
+        walk_rows(
+            model,
+            cells,
+            floats.itemsize == 4,
+            row_step,
+            column_step,
+            n_rows,
+            block_rows,
+            as_keys,
+            first_tree,
+            say.astype(np.float64),
+            _NO_MASK if mask is None else mask[:, start:stop].flatten(),
+            mode,
+            out.ravel()[start * out.shape[-1] :],
+            out[0].size if out.ndim == 3 else 0,
+            np.empty(SCRATCH + as_keys * block_rows * self._cells_per_row, np.int64),
+        )

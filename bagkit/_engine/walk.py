@@ -1,24 +1,27 @@
-"""Send a block of rows down trees.
+"""Send rows down trees.
 
 A *walker* is one row in one tree. Hundreds step together, without branches, so that the processor
-always has independent loads to overlap; those that reach a leaf are dropped every few steps. A
-large block fills the walkers from one tree, and a single row from all trees.
+always has independent loads to overlap; those that reach a leaf are dropped every few steps. Many
+rows fill the walkers from one tree, and a single row from all trees.
+
+Rows are turned into keys a block at a time, unless they are so wide that most keys would go unread.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from bagkit._engine.jit import inline, kernel
-from bagkit._engine.keys import value_of
+from bagkit._engine.jit import inline, kernel_as_written
+from bagkit._engine.keys import key_of, value_of
 from bagkit._engine.layout import LEAF, MAX_PLACE, NAN_KEY, NODES, PLACES, SHARES, SOFT, ZERO_KEY
-from bagkit._engine.memory import Pointer, at, bits_float, raw
+from bagkit._engine.memory import Pointer, at, bits_float, raw, read_float
 from bagkit._typing import Array
 
-N_WALKERS = 512
-_TOGETHER = 4
-_ROOM = N_WALKERS + _TOGETHER
-SCRATCH = 5 * _ROOM
+N_WALKERS = 256
+_STEPS_PER_ROUND = 4
+SCRATCH = 5 * N_WALKERS
+# How a step gets its key.
+_COMPLETE_KEYS, _KEYS, _VALUES = range(3)
 
 _LOW_HALF = 2**32 - 1
 _PLACE_KEYS = np.arange(MAX_PLACE + 1.0).view(np.uint64) ^ ZERO_KEY
@@ -34,162 +37,207 @@ class Model(NamedTuple):
     outputs: Array
     shares: Array
     places: Array
-    categorical: Array  # int64, the categorical columns
-    level_starts: Array
+    categorical: Array  # int64: each categorical column, then where it starts in a tree's places
+    n_categorical: int
     n_columns: int
     column_bits: int
     width: int  # of an output
     scalar: bool  # leaves hold one float
+    first_steps: int  # few walks are shorter
 
 
-@kernel
-def walk_block(
+class Rows(NamedTuple):
+    cells: Pointer  # float64, or float32 if `single`
+    single: bool
+    row_step: int
+    column_step: int
+
+
+class Walkers(NamedTuple):
+    nodes: Pointer
+    tags: Pointer  # its number in the high half, and where its row starts in the low
+    leaves: Pointer  # by number, like the next two
+    trees: Pointer
+    outs: Pointer  # where its output goes
+
+
+@kernel_as_written
+def walk_rows(
     model_: Model,
-    keys_: Array,
-    any_missing: bool,
+    cells: Array,
+    single: bool,
+    row_step: int,
+    column_step: int,
+    n_rows: int,
+    block_rows: int,
+    as_keys: bool,
     first_tree: int,
-    say_: Array,
-    mask_: Array,
+    say: Array,
+    mask: Array,
     mode: int,
-    out_: Array,
+    out: Array,
     tree_step: int,
-    scratch_: Array,
+    scratch: Array,
 ) -> None:
-    """Add `say[i]` times the output of tree `first_tree + i` to `out[i * tree_step:]`, row by row.
+    """Add `say[i]` times the outputs of tree `first_tree + i` to `out[i * tree_step:]`.
 
-    `keys` has a row's keys and then a 0, row after row. `mask`, unless empty, picks rows for each
-    tree. `scratch` has room for SCRATCH numbers and the block's categorical cells.
+    `cells` are the bytes of the rows. `mask`, unless empty, picks rows for each tree. `scratch`
+    has room for SCRATCH numbers and, with `as_keys`, for a block's keys and categorical cells.
     """
-    model, keys, mask, scratch = raw(model_), raw(keys_), raw(mask_), raw(scratch_)
-    stride, n_categorical = model.n_columns + 1, model_.categorical.size
-    n_rows, n_trees = keys_.size // stride, say_.size
-    nodes, tags, leaves = scratch, at(scratch, _ROOM), at(scratch, 2 * _ROOM)
-    trees, rows, codes = at(scratch, 3 * _ROOM), at(scratch, 4 * _ROOM), at(scratch, SCRATCH)
-    for c in range(n_categorical):
-        for row in range(n_rows):
-            key = keys[row * stride + model.categorical[c]]
-            codes[c * n_rows + row] = 0 if key == NAN_KEY else int(value_of(key)) + 1
+    model, room, stride = raw(model_), raw(scratch), model_.n_columns + 1
+    walkers = Walkers(
+        room,
+        at(room, N_WALKERS),
+        at(room, 2 * N_WALKERS),
+        at(room, 3 * N_WALKERS),
+        at(room, 4 * N_WALKERS),
+    )
+    keys, width = at(room, SCRATCH), 1 if mode == LEAF else model.width
+    codes = at(keys, block_rows * stride if as_keys else 0)
+    for first_row in range(0, n_rows, block_rows):
+        n_block = min(block_rows, n_rows - first_row)
+        rows = Rows(at(raw(cells), first_row * row_step), single, row_step, column_step)
+        any_missing = as_keys and _make_keys(model, rows, n_block, keys, codes)
+        n, tree, start = 0, 0, 0
+        while tree < say.size:
+            starts, stop = (
+                at(model.starts, 4 * (first_tree + tree)),
+                min(n_block, start + N_WALKERS - n),
+            )
+            root, step = starts[NODES], stride if as_keys else 1
+            picked, first_out = (
+                at(raw(mask), (tree * n_rows + first_row) * (mask.size > 0)),
+                tree * tree_step + first_row * width,
+            )
+            for row in range(start, stop):
+                walkers.nodes[n], walkers.tags[n] = root, n << 32 | row * step
+                walkers.trees[n], walkers.outs[n] = tree, first_out + row * width
+                n += picked[row] if mask.size else 1
+            missing = _place_levels(model, starts[PLACES], codes, n_block, start, stop, keys)
+            start = stop if stop < n_block else 0
+            tree += start == 0
+            if n > N_WALKERS // 2 or tree == say.size or model.n_categorical:
+                source = (
+                    _VALUES if not as_keys else _KEYS if any_missing or missing else _COMPLETE_KEYS
+                )
+                _descend(model, rows, keys, walkers, n, source)
+                _add_leaves(model, walkers, n, first_tree, raw(say), mode, raw(out))
+                n = 0
 
-    n, tree, next_row, placed_missing = 0, 0, 0, False
-    while tree < n_trees:
-        starts = at(model.starts, 4 * (first_tree + tree))
-        if n_categorical and next_row == 0:
-            placed_missing = _place_levels(
-                model, n_categorical, starts[PLACES], codes, n_rows, keys
-            )
-        root, stop = starts[NODES], min(n_rows, next_row + N_WALKERS - n)
-        for row in range(next_row, stop):
-            nodes[n], tags[n], trees[n], rows[n] = root, n << 32 | row * stride, tree, row
-            n += mask[tree * n_rows + row] if mask_.size else 1
-        next_row = stop if stop < n_rows else 0
-        tree += next_row == 0
-        if n > N_WALKERS // 2 or tree == n_trees or n_categorical:
-            if any_missing or placed_missing:
-                _descend(model, keys, nodes, tags, leaves, n, True)
-            else:
-                _descend(model, keys, nodes, tags, leaves, n, False)
-            _add_leaves(
-                model, leaves, trees, rows, n, first_tree, raw(say_), mode, raw(out_), tree_step
-            )
-            n = 0
+
+@inline
+def _make_keys(model: Model, rows: Rows, n_rows: int, keys: Pointer, codes: Pointer) -> bool:
+    """Write each row's keys and then a 0, for leaves. Return whether a number is missing."""
+    n_columns, n_missing = model.n_columns, 0
+    for row in range(n_rows):
+        own, cells = at(keys, row * (n_columns + 1)), at(rows.cells, row * rows.row_step)
+        for column in range(n_columns):
+            key = own[column] = key_of(read_float(cells, column * rows.column_step, rows.single))
+            n_missing += key == NAN_KEY
+        own[n_columns] = 0
+        for c in range(model.n_categorical):
+            key = np.uint64(own[model.categorical[2 * c]])
+            codes[c * n_rows + row] = 0 if key == NAN_KEY else int(value_of(key)) + 1
+            n_missing -= key == NAN_KEY
+    return n_missing > 0
 
 
 @inline
 def _place_levels(
-    model: Model, n_categorical: int, first: int, codes: Pointer, n_rows: int, keys: Pointer
+    model: Model, first: int, codes: Pointer, n_rows: int, start: int, stop: int, keys: Pointer
 ) -> bool:
-    """Write one tree's ranks for the categorical cells. Return whether any is missing."""
-    lowest = MAX_PLACE
-    for c in range(n_categorical):
-        places, cells = (
-            at(model.places, first + model.level_starts[c]),
-            at(keys, model.categorical[c]),
-        )
-        for row in range(n_rows):
-            place = places[codes[c * n_rows + row]]
-            cells[row * (model.n_columns + 1)] = _PLACE_KEYS[place]
+    """Write one tree's ranks for some rows' categorical cells. Return whether any is missing."""
+    lowest, stride = MAX_PLACE, model.n_columns + 1
+    for c in range(model.n_categorical):
+        cells, own = at(keys, model.categorical[2 * c]), at(codes, c * n_rows)
+        places = at(model.places, first + model.categorical[2 * c + 1])
+        for row in range(start, stop):
+            place = places[own[row]]
+            cells[row * stride] = _PLACE_KEYS[place]
             lowest = min(lowest, place)
     return lowest == 0
 
 
 @inline
-def _step(model: Model, row: Pointer, node: int, any_missing: bool) -> int:
+def _step(model: Model, rows: Rows, keys: Pointer, node: int, tag: int, source: int) -> int:
     link = np.int64(model.links[node])
-    key, test = row[link & (1 << model.column_bits) - 1], model.tests[node]
-    if any_missing:
+    column, distance = link & (1 << model.column_bits) - 1, link >> model.column_bits + 1
+    test = model.tests[node]
+    if source == _VALUES:
+        is_split = distance > 0
+        cell = (tag & _LOW_HALF) * rows.row_step + column * is_split * rows.column_step
+        key = key_of(read_float(rows.cells, cell, rows.single)) * np.uint64(is_split)
+    else:
+        key = np.uint64(keys[(tag & _LOW_HALF) + column])
+    if source != _COMPLETE_KEYS:
         missing_left = np.uint64(link >> model.column_bits & 1)
         key, test = key + missing_left, test + missing_left
-    return node + (link >> model.column_bits + 1) + (key > test)  # type: ignore[no-any-return]
+    return node + distance + (key > test)  # type: ignore[no-any-return]
+
+
+@inline
+def _step_all(
+    model: Model, rows: Rows, keys: Pointer, walkers: Walkers, n: int, source: int
+) -> None:
+    for i in range(n):
+        walkers.nodes[i] = _step(model, rows, keys, walkers.nodes[i], walkers.tags[i], source)
 
 
 @inline
 def _descend(
-    model: Model,
-    keys: Pointer,
-    nodes: Pointer,
-    tags: Pointer,
-    leaves: Pointer,
-    n: int,
-    missing: bool,
+    model: Model, rows: Rows, keys: Pointer, walkers: Walkers, n: int, source: int
 ) -> None:
-    """Take each walker to its leaf. A tag is the walker's number and where its row starts."""
+    """Take each walker to its leaf."""
+    nodes, tags, n_steps = walkers.nodes, walkers.tags, model.first_steps
     while n:
-        for i in range(n, n + _TOGETHER):
-            nodes[i], tags[i] = nodes[0], tags[0]
-        kept = 0
-        for i in range(0, n, _TOGETHER):
-            a, b, c, d = nodes[i], nodes[i + 1], nodes[i + 2], nodes[i + 3]
-            for _ in range(4):
-                a = _step(model, at(keys, tags[i] & _LOW_HALF), a, missing)
-                b = _step(model, at(keys, tags[i + 1] & _LOW_HALF), b, missing)
-                c = _step(model, at(keys, tags[i + 2] & _LOW_HALF), c, missing)
-                d = _step(model, at(keys, tags[i + 3] & _LOW_HALF), d, missing)
-            nodes[i], nodes[i + 1], nodes[i + 2], nodes[i + 3] = a, b, c, d
+        for _ in range(n_steps):
+            if source == _COMPLETE_KEYS:  # a loop for each source, with the others' code left out
+                _step_all(model, rows, keys, walkers, n, _COMPLETE_KEYS)
+            elif source == _KEYS:
+                _step_all(model, rows, keys, walkers, n, _KEYS)
+            else:
+                _step_all(model, rows, keys, walkers, n, _VALUES)
+        n_kept = 0
         for i in range(n):
             node, tag = nodes[i], tags[i]
-            leaves[tag >> 32], nodes[kept], tags[kept] = node, node, tag
-            kept += np.int64(model.links[node]) >> model.column_bits + 1 != 0
-        n = kept
+            walkers.leaves[tag >> 32], nodes[n_kept], tags[n_kept] = node, node, tag
+            n_kept += model.links[node] != model.n_columns
+        n, n_steps = n_kept, _STEPS_PER_ROUND
 
 
 @inline
 def _add_leaves(
-    model: Model,
-    leaves: Pointer,
-    trees: Pointer,
-    rows: Pointer,
-    n: int,
-    first_tree: int,
-    say: Pointer,
-    mode: int,
-    out: Pointer,
-    tree_step: int,
+    model: Model, walkers: Walkers, n: int, first_tree: int, say: Pointer, mode: int, out: Pointer
 ) -> None:
-    for i in range(n):
-        tree = trees[i]
-        starts, test = at(model.starts, 4 * (first_tree + tree)), np.int64(model.tests[leaves[i]])
-        if mode == LEAF:
-            out[tree * tree_step + rows[i]] = leaves[i] - starts[NODES]
-            continue
-        cells = at(out, tree * tree_step + rows[i] * model.width)
-        if model.scalar:
-            value = bits_float(test) if mode == SOFT else 1.0 * (bits_float(test) > 0.5)
+    starts, leaves, trees = at(model.starts, 4 * first_tree), walkers.leaves, walkers.trees
+    if mode == LEAF:
+        for i in range(n):
+            out[walkers.outs[i]] = leaves[i] - starts[4 * trees[i] + NODES]
+    elif model.scalar:
+        for i in range(n):
+            value, cell = bits_float(model.tests[leaves[i]]), walkers.outs[i]
+            value = value if mode == SOFT else 1.0 * (value > 0.5)
             if model.width == 2:
-                cells[0] += say[tree] * (1 - value)
-            cells[model.width - 1] += say[tree] * value
-        elif test >> 32 == 0:
-            cells[test] += say[tree]
-        else:
-            first = starts[SHARES] + (test & _LOW_HALF)
-            outputs, shares = at(model.outputs, first), at(model.shares, first)
-            if mode == SOFT:
-                for k in range(test >> 32):
-                    cells[outputs[k]] += say[tree] * shares[k]
-            else:
-                top = 0
-                for k in range(test >> 32):
-                    if shares[k] > shares[top] or (
-                        shares[k] == shares[top] and outputs[k] < outputs[top]
-                    ):
-                        top = k
-                cells[outputs[top]] += say[tree]
+                out[cell] += say[trees[i]] * (1 - value)
+            out[cell + model.width - 1] += say[trees[i]] * value
+    else:
+        for i in range(n):
+            test, first = np.int64(model.tests[leaves[i]]), starts[4 * trees[i] + SHARES]
+            _add_shares(model, test, first, say[trees[i]], mode, at(out, walkers.outs[i]))
+
+
+@inline
+def _add_shares(model: Model, test: int, first: int, say: float, mode: int, out: Pointer) -> None:
+    n = test >> 32
+    if n == 0:
+        out[test] += say
+        return
+    first += test & _LOW_HALF
+    outputs, shares, top = at(model.outputs, first), at(model.shares, first), 0
+    for k in range(n):
+        if mode == SOFT:
+            out[outputs[k]] += say * shares[k]
+        elif shares[k] > shares[top] or (shares[k] == shares[top] and outputs[k] < outputs[top]):
+            top = k
+    if mode != SOFT:
+        out[outputs[top]] += say

@@ -127,7 +127,12 @@ def columns_tried(max_features: Any, n_columns: int) -> int:
 
 
 def rules_of(
-    params: dict[str, Any], criterion: int, n_rows: int, n_columns: int, impurity_unit: float
+    params: dict[str, Any],
+    criterion: int,
+    n_rows: int,
+    n_columns: int,
+    impurity_unit: float,
+    rows_are_drawn: bool,
 ) -> Rules:
     def count(name: str, default: int = 0) -> int:
         value = default if params[name] is None else params[name]
@@ -147,4 +152,5 @@ def rules_of(
         min_gain=gain("min_impurity_decrease"),
         max_leaves=count("max_leaf_nodes"),
         prune_gain=gain("ccp_alpha"),
+        rows_are_drawn=rows_are_drawn,
     )

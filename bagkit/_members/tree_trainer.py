@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bagkit._data.columns import Schema
-from bagkit._engine.layout import Problem, Rules, check_shape
+from bagkit._engine.layout import Problem, check_shape
 from bagkit._members.base import Bag, Target, Trainer
 from bagkit._members.tree_params import (
     TREE_PARAMS,
@@ -43,6 +43,7 @@ class TreeTrainer(Trainer):
         *,
         categorical_features: Any = "from_dtype",
         n_kept: int | None = None,
+        rows_are_drawn: bool = False,
         in_forest: bool = False,
     ) -> None:
         check_shape(getattr(X, "shape", ()))
@@ -50,6 +51,7 @@ class TreeTrainer(Trainer):
         self.params, self.in_forest, self.outputs = params, in_forest, target.outputs
         self.data, self.weights, self.y = by_rows(table), weights, target.encoded
         self.n_kept = n_kept or len(self.y)  # the rows of nonzero weight, for fractions of X
+        self.rows_are_drawn = rows_are_drawn
         self.criterion = criterion_of(params, target)
         self.directions = directions_of(params, self.schema, target.outputs)
         smaller = _SMALL_BAG_ON_DISK if _is_on_disk(table) else _SMALL_BAG
@@ -99,10 +101,8 @@ class TreeTrainer(Trainer):
         seeds = np.array([bag.seed for bag in bags], dtype=np.uint32)
 
         each = [{**self.params, **changes, "max_depth": depth} for depth in depths]
-        rules: list[Rules] = [
-            rules_of(params, self.criterion, self.n_kept, n_columns, problem.impurity_unit)
-            for params in each
-        ]
+        shared = (self.criterion, self.n_kept, n_columns, problem.impurity_unit)
+        rules = [rules_of(params, *shared, self.rows_are_drawn) for params in each]
         built = build_trees(problem, rules, draws, columns, seeds.astype(np.uint64))
         return [
             TreeMembers(trees, self.schema, self.outputs, params, seeds, columns, self.in_forest)
