@@ -26,6 +26,7 @@ from bagkit import (
     ExtraTreesClassifier,
     RandomForestClassifier,
     RandomForestRegressor,
+    merge,
 )
 from bagkit.inspection import (
     _shuffles,
@@ -163,6 +164,16 @@ def test_sparse_and_dense_rows_give_the_same_importances(regression):
         for Z in (X, sparse.csr_array(X))
     ]
     np.testing.assert_allclose(results[0].importances, results[1].importances)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csc_array])
+def test_merged_members_of_two_kinds(container, rng):
+    X = rng.normal(size=(200, 3))
+    X, y = container(X), X[:, 1]
+    parts = [BaggingRegressor(base, random_state=i) for i, base in enumerate([None, Ridge()])]
+    model = merge([part.fit(X, y) for part in parts])
+    assert oob_curve(model, X, y).n_estimators[-1] == 20
+    assert (oob_permutation_importance(model, X, y).importances_mean > 0.1).tolist() == [0, 1, 0]
 
 
 def test_noise_beside_a_weak_signal_gets_about_zero(rng):

@@ -93,7 +93,7 @@ def score_outputs(scoring: Any, outputs: Floats, data: Training) -> float:
         truth = data.target.encoded[rows]
         if layout.classes is None:
             unit = 2.0 ** (int(np.frexp(np.abs(truth).max())[1]) - 1)  # keeps squares in range
-            return float(r2_score(truth / unit, outputs / unit, sample_weight=weights))
+            return _r2(truth / unit, outputs / unit, weights)
         return float(np.average((layout.likeliest(outputs) == truth).all(axis=1), weights=weights))
 
     names = [*inspect.signature(scoring).parameters, "", ""]
@@ -106,6 +106,16 @@ def score_outputs(scoring: Any, outputs: Floats, data: Training) -> float:
     elif layout.width == 2:
         outputs = outputs[:, 1]
     return _call(scoring, (y, outputs), weights)
+
+
+def _r2(truth: Floats, outputs: Floats, weights: Floats | None) -> float:
+    """Return what `r2_score` does, whose checks of its input cost far more than its sums."""
+    weights = np.ones(len(truth)) if weights is None else weights / weights.max()
+    centred = truth - np.einsum("r,rt->t", weights, truth) / weights.sum()
+    missed, total = (np.einsum("r,rt->t", weights, gap**2) for gap in (truth - outputs, centred))
+    if len(truth) < 2 or not total.all():  # R² is then a matter of convention
+        return float(r2_score(truth, outputs, sample_weight=weights))
+    return float(np.mean(1 - missed / total))
 
 
 def _replay(layout: Outputs, outputs: Floats) -> _Replay:

@@ -27,6 +27,7 @@ def swapped(
     if isinstance(members, ChainMembers):
         pairs = zip(members.parts, data, strict=True)
         return [swapped(part, own, rows, donors, columns) for part, own in pairs]
+    data = data.tocsr() if sparse.issparse(data) else data
     taken = take_rows(data, rows)
     if isinstance(data, np.ndarray):
         taken[np.arange(len(rows)), columns] = data[donors, columns]
