@@ -23,7 +23,7 @@ def run(options: Options) -> Iterator[Table]:
         (X, y), numbers = work.train, work.numbers[: work.n_train]
         ours = work.forest(bagkit, options, bootstrap=True).fit(X, y).set_params(n_jobs=1)
         theirs = work.forest(sklearn.ensemble, options).fit(numbers, y).set_params(n_jobs=1)
-        ours.predict(X)
+        oob_permutation_importance(ours, X, y, n_repeats=1)  # loads the kernels
         n_columns = numbers.shape[1]
         if n_columns <= _COLUMNS_TIMED:
             peer, factor = partial(permutation_importance, theirs, numbers, y, n_repeats=5), 1
