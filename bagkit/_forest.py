@@ -35,7 +35,7 @@ class Forest(Ensemble):
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments, given its `locals()`."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def _tree_params(self) -> dict[str, Any]:
         return tree_params(self._tree_class, vars(self) | {"splitter": self._splitter})
@@ -122,7 +122,7 @@ class Forest(Ensemble):
         members, table = self._read(X)
         return members.paths(table, self.n_jobs), np.array(members.node_starts)
 
-    def predict_contributions(self, X: Container) -> Floats:
+    def predict_contributions(self, X: Container) -> Any:
         """Return how much each column adds to each row's prediction.
 
         These are the exact path-dependent SHAP values of Lundberg et al. (2020). With the base
@@ -136,7 +136,8 @@ class Forest(Ensemble):
         Returns
         -------
         ndarray of shape (n_rows, n_features + 1), with a third axis for classes or targets
-            Each column's contribution and, last, the base value.
+            Each column's contribution and, last, the base value. A classifier of several targets
+            gives a list, with one for each.
         """
         from bagkit._contributions import contributions
 

@@ -111,7 +111,8 @@ def intervals(options: Options) -> Iterator[Table]:
 
 
 def calibration(options: Options) -> Iterator[Table]:
-    table = Table("Test log loss of `calibration`, and of `CalibratedClassifierCV` (five fits)")
+    table = Table("Test log loss of `calibration`, and of `CalibratedClassifierCV`")
+    table.notes.append('"sklearn" averages five forests; "one forest" has `ensemble=False`.')
     for work in workloads(options, CLASSIFICATION[0], (*CLASSIFICATION[1], "german_credit")):
         if not work.n_classes:
             continue
@@ -122,6 +123,7 @@ def calibration(options: Options) -> Iterator[Table]:
                 "none": plain,
                 "bagkit": clone(plain).set_params(calibration=method),
                 "sklearn": CalibratedClassifierCV(plain, method=method),
+                "one forest": CalibratedClassifierCV(plain, method=method, ensemble=False),
             }
             times = time_calls({name: partial(m.fit, X, y) for name, m in models.items()}, options)
             known = np.isin(y_test, y)

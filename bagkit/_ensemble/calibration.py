@@ -11,7 +11,7 @@ from bagkit._data.targets import joint_classes
 from bagkit._data.training import Training
 from bagkit._ensemble.conformal import ascending
 from bagkit._members.base import Members, Outputs
-from bagkit._typing import Floats, Ints, Mask, State
+from bagkit._typing import Array, Floats, Ints, Mask, State
 
 METHODS = ("sigmoid", "isotonic")
 _FOLDS = 5
@@ -146,7 +146,7 @@ def _bin(shares: Floats) -> tuple[Floats, Ints]:
     return distinct[(first + np.append(first[1:], len(distinct)) - 1) // 2], merged[bins]
 
 
-def _smoothed(shares: Floats, table: Floats) -> tuple[Floats, Floats, Floats]:
+def _smoothed(shares: Floats, table: Array) -> tuple[Floats, Floats, Floats]:
     """Return the shares in use, their rates of positives and their weights.
 
     As in Platt (1999), the labels stop short of 0 and 1 by what so many rows cannot rule out.

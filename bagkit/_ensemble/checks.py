@@ -26,6 +26,9 @@ def expected_failed_checks(estimator: Estimator) -> dict[str, str]:
         if takes_all and not estimator.bootstrap and estimator.sampler is None:
             return {}
     reason = "A weighted row is drawn or left out whole, while its copies are drawn one by one."
-    return {
+    checks = {
         f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
     }
+    if getattr(estimator, "calibration", None) and hasattr(estimator, "class_weight"):
+        checks["check_class_weight_classifiers"] = "Calibration undoes class_weight's shift."
+    return checks

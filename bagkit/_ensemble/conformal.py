@@ -37,9 +37,8 @@ def reach_of(data: Training, rows: Ints) -> float:
     if not len(rows):
         return 0.0
     weights = weights_of(data, rows)
-    if data.groups is not None:
-        weights = np.bincount(data.groups[rows], weights)
-    size = weights.sum() ** 2 / np.square(weights).sum()
+    totals = weights if data.groups is None else np.bincount(data.groups[rows], weights)
+    size = totals.sum() ** 2 / np.square(totals).sum()
     return float(size / (size + 1))
 
 
@@ -57,7 +56,7 @@ class Limits:
             return cls(scores, weights)
         order = scores.argsort(kind="stable")
         shares = weights[order].cumsum()
-        shares /= shares[-1]
+        shares = np.maximum.accumulate(shares / shares[-1]).clip(0, 1)  # weights may be negative
         kept = np.unique(shares.searchsorted(LEVELS - _ROUNDING))
         return cls(scores[order[kept]], shares[kept] * reach)
 

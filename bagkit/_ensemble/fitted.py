@@ -9,6 +9,7 @@ import numpy as np
 from bagkit._bags import Bags
 from bagkit._data.weights import check_weights
 from bagkit._ensemble.calibration import Calibration
+from bagkit._ensemble.checksum import checksum
 from bagkit._ensemble.combine import AVERAGES, ORDER_STATISTICS, Combiner
 from bagkit._ensemble.intervals import Errors
 from bagkit._ensemble.quantiles import LeafTargets
@@ -61,6 +62,8 @@ class Fitted:
     @classmethod
     def from_state(cls, state: State) -> Self:
         n_targets, classes = state["n_targets"], state["classes"]
+        if type(n_targets) is not int or n_targets < 1:
+            raise ValueError("its number of targets is wrong")
         if classes is not None:
             classes = tuple(map(np.asarray, classes))
             if len(classes) != n_targets or any(c.ndim != 1 or not len(c) for c in classes):
@@ -87,7 +90,7 @@ def save_attributes(attributes: Mapping[str, Any]) -> State:
     state: State = {**attributes, "_format": FORMAT}
     if "_fitted" in state:
         state["_fitted"] = state["_fitted"].to_state()
-    return state
+    return state | {"_checksum": checksum(state)}
 
 
 def load_attributes(state: State, owner: str) -> dict[str, Any]:
@@ -104,8 +107,11 @@ def load_attributes(state: State, owner: str) -> dict[str, Any]:
             raise ValueError("it has no format version")
         if "_fitted" in attributes or "n_estimators_" in attributes:
             attributes["_fitted"] = Fitted.from_state(attributes["_fitted"])
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        if attributes.pop("_checksum") != checksum(state):
+            raise ValueError("its checksum does not match")
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+        cause = cause.removeprefix("The saved model is damaged: ")
         raise ValueError(
             f"This saved {owner} is damaged: {cause}. Restore it from a copy, or fit it again."
         ) from error

@@ -19,8 +19,9 @@ from bagkit._members.base import Members
 from bagkit._typing import Container, Floats, Ints, Mask, State
 
 _FLOORS = np.array([0.1, 0.3, 1, 3, 30])  # in mean spreads
-_FEW = 5.0  # out-of-bag members, whose spread is so noisy that it needs a floor as high as itself
-_TYPICAL = 0.8  # the quantile by which the sizes of errors are compared
+_FEW = 3.0  # out-of-bag members, whose spread is so noisy that it needs a floor as high as itself
+_FURTHEST = 1.4  # the most times that a fall in the errors is carried on
+_TYPICAL = np.linspace(0.6, 0.96, 19)  # the quantiles by which the sizes of errors are compared
 
 
 class Moments:
@@ -29,23 +30,37 @@ class Moments:
     def __init__(self, centre: Floats, unit: float) -> None:
         self.centre, self.unit = centre, unit
         self.counts = np.zeros(len(centre))
-        self.sums, self.squares, self.latest = np.zeros((3, *centre.shape))
+        self.sums, self.squares = np.zeros((2, *centre.shape))
 
     def add(self, outputs: Floats, rows: Ints | None = None) -> None:
         where = slice(None) if rows is None else rows
         self.counts[where] += 1
         for target in range(outputs.shape[1]):  # NumPy indexes one dimension far faster
             gaps = (outputs[:, target] - self.centre[:, target][where]) / self.unit
-            self.latest[:, target][where] = gaps
             self.sums[:, target][where] += gaps
             self.squares[:, target][where] += gaps * gaps
 
+    def joined(self, other: "Moments") -> "Moments":
+        both = Moments(self.centre, self.unit)
+        both.counts, both.sums = self.counts + other.counts, self.sums + other.sums
+        both.squares = self.squares + other.squares
+        return both
+
+    def scores(self, floors: Floats) -> Floats:
+        """Return the scaled errors of the members' mean, in the rows that have one."""
+        rows = self.counts > 0
+        errors = np.abs(self.sums[rows]) / self.counts[rows, None]
+        scores: Floats = errors / (self.spreads()[rows] + floors)
+        return scores
+
     def spreads(self) -> Floats:
-        """Return the members' standard deviation, or 0 where there are fewer than two."""
+        """Return the members' standard deviation, or its mean where there are fewer than two."""
         counts = self.counts[:, None]
         scatter = self.squares - np.square(self.sums) / np.maximum(counts, 1)
         scatter[scatter < 1e-12 * self.squares] = 0  # only rounding
         spreads: Floats = np.sqrt(scatter / np.maximum(counts - 1, 1))
+        if 0 < np.count_nonzero(several := self.counts > 1) < len(several):
+            spreads[~several] = spreads[several].mean(axis=0)
         return spreads
 
 
@@ -53,18 +68,20 @@ class Moments:
 class Watched(OutOfBag):
     """Notes the members' errors while they are combined, so that none has to predict twice."""
 
-    moments: Moments
+    halves: tuple[Moments, Moments]  # of the earlier members, and of the later ones
     has_say: Mask
 
     @classmethod
     def around(cls, oob: OutOfBag, has_say: Mask) -> Self:
         shared = {field.name: getattr(oob, field.name) for field in fields(OutOfBag)}
-        return cls(**shared, moments=Moments(oob.target.encoded, oob.spread), has_say=has_say)
+        early, late = (Moments(oob.target.encoded, oob.spread) for _ in range(2))
+        return cls(**shared, halves=(early, late), has_say=has_say)
 
     def each(self, which: range) -> Iterator[tuple[Ints, Floats]]:
+        heard = np.flatnonzero(self.has_say)
         for member, (rows, outputs) in zip(which, super().each(which), strict=True):
             if self.has_say[member]:
-                self.moments.add(outputs, rows)
+                self.halves[int(member >= heard[len(heard) // 2])].add(outputs, rows)
             yield rows, outputs
 
     def add(self, tally: Tally, which: range, say: Floats) -> None:
@@ -84,25 +101,20 @@ class Errors:
     unit: float  # of errors, spreads and floors
 
     @classmethod
-    def learn(
-        cls, moments: Moments, estimate: Estimate, data: Training, combiner: Combiner
-    ) -> Self:
+    def learn(cls, oob: Watched, estimate: Estimate, data: Training) -> Self:
+        moments = Moments.joined(*oob.halves)
         rows = np.flatnonzero(np.isfinite(estimate.outputs).all(axis=1))
         weights, reach = weights_of(data, rows), reach_of(data, rows)
-        counts, n_heard = moments.counts[rows], np.count_nonzero(combiner.weights)
-        errors = np.abs(estimate.outputs[rows] - data.target.encoded[rows]) / moments.unit
-        alone = np.abs(moments.latest[rows])
-        limits, floors = [], []
-        for target, spreads in enumerate(moments.spreads()[rows].T):
-            own = errors[:, target]
-            if (counts > 1).any():
-                spreads = np.where(counts > 1, spreads, spreads[counts > 1].mean())
-            floors.append(_floor(own, spreads, counts, weights))
-            scales = spreads + floors[-1]
-            own = own / scales
-            own *= _shrinkage(own, alone[:, target] / scales, counts, n_heard)
-            limits.append(Limits.learn(own, weights, reach))
-        return cls(tuple(limits), np.array(floors), moments.unit)
+        errors = np.abs(estimate.outputs[rows] - data.target.encoded[rows]).T / moments.unit
+        spreads, counts = moments.spreads()[rows].T, moments.counts[rows]
+        floors = np.array(
+            [_floor(*own, counts, weights) for own in zip(errors, spreads, strict=True)]
+        )
+        scores = errors / (spreads + floors[:, None])
+        levels, factors = _shrinkage(oob, moments, floors)
+        for own, *curve in zip(scores, levels.T, factors.T, strict=True):
+            own *= np.interp(own, *curve)
+        return cls(tuple(Limits.learn(own, weights, reach) for own in scores), floors, moments.unit)
 
     def half_widths(
         self,
@@ -152,23 +164,25 @@ def _floor(errors: Floats, spreads: Floats, counts: Floats, weights: Floats) -> 
     return float(min(floors, key=misfit))
 
 
-def _shrinkage(errors: Floats, alone: Floats, counts: Floats, n_members: int) -> Floats:
-    """Return the factors that turn errors of `counts` members into those of all members.
+def _shrinkage(oob: Watched, moments: Moments, floors: Floats) -> tuple[Floats, Floats]:
+    """Return some out-of-bag scores, and the factors that give those of the whole ensemble.
 
-    The squared error of k members is about L + V / k. The errors of single members, `alone`, and
-    those of each row's several give two equations for L and V.
+    The fewer the members, the larger their error and the less sure their spread. How each quantile
+    fell from half of the members to all that left a row out is carried on, in 1 / members.
     """
-    several = counts > 1
-    if not several.any():
-        return np.ones(len(errors))
-    together, single = np.quantile([errors[several], alone[several]], _TYPICAL, axis=1) ** 2
-    share = np.mean(1 / counts[several])
-    variance = (single - together) / (1 - share)
-    lasting = single - variance
-    if variance <= 0 or lasting <= 0:  # members that gain nothing, or too much to extrapolate
-        return np.ones(len(errors))
-    factors: Floats = np.sqrt((lasting + variance / n_members) / (lasting + variance / counts))
-    return factors
+    parts = (*oob.halves, moments)
+    if not all(part.counts.any() for part in parts):
+        return np.ones((1, len(floors))), np.ones((1, len(floors)))
+    early, late, both = (np.quantile(part.scores(floors), _TYPICAL, axis=0) for part in parts)
+    ratios = np.divide(early / 2 + late / 2, both, out=np.ones_like(both), where=both > 1e-12)
+    line = np.column_stack([np.ones_like(_TYPICAL), _TYPICAL])
+    falls = line @ np.linalg.lstsq(line, np.log(ratios.clip(0.5, 2)), rcond=None)[0]  # smoothed
+    *halves, whole = (np.mean(1 / part.counts[part.counts > 0]) for part in parts)
+    ahead, behind = whole - 1 / oob.has_say.sum(), sum(halves) / 2 - whole
+    # A lone member was given the mean spread, which hides some of the fall.
+    ahead *= 1 + np.mean([np.mean(half.counts[half.counts > 0] == 1) for half in oob.halves])
+    steps = ahead / behind if ahead < _FURTHEST * behind else _FURTHEST
+    return both, np.exp(-steps * falls.clip(min=0))
 
 
 def half_widths_from(residuals: Any, n_targets: int, coverage: float) -> Floats:

@@ -19,7 +19,8 @@ from bagkit._typing import Container, Floats, Ints, Mask, State
 _MANY = 400  # members, whose out-of-bag votes are fine enough as they are
 _CHANCES = np.sin(np.pi / 2 * (np.arange(64) + 0.5) / 64) ** 2  # dense where a binomial is narrow
 _CHANCES[[0, -1]] = 1e-9, 1 - 1e-9
-_ROUNDS = 40
+_ROUNDS = 40  # of EM; stopping early keeps the distribution smooth
+_DOUBT = 10.0
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly over the fractions
 
 
@@ -45,6 +46,7 @@ class Thresholds:
             if in_votes and len(own):
                 limits.append(_vote_limits(shares[own], counts[own], weights, reach, n_heard))
             else:
+                weights = weights * _towards(len(combiner.weights), counts[own], reach)
                 limits.append(Limits.learn(-shares[own], weights, reach))
         return cls(tuple(limits), 1 / n_heard if in_votes else 0.0)
 
@@ -89,6 +91,21 @@ class Thresholds:
         parts = (np.split(state[name], ends[:-1]) for name in ("scores", "coverages"))
         each = ({"scores": s, "coverages": c} for s, c in zip(*parts, strict=True))
         return cls(tuple(map(Limits.from_state, each)), step)
+
+
+def _towards(n_members: int, counts: Ints, reach: float) -> Floats:
+    """Return weights, some below zero, under which rows look as if all members had predicted them.
+
+    By chance some rows are left out by more members than others. These are the weights of a line
+    in 1 / counts, read off at the whole ensemble, and flattened as far as noise requires.
+    """
+    if not len(counts):
+        return np.ones(0)
+    gaps = 1 / counts - np.mean(1 / counts)
+    distance = 1 / n_members - np.mean(1 / counts)
+    noise = _DOUBT * (1 - reach) / reach  # falls with the effective number of rows
+    factors: Floats = 1 + distance * gaps / (np.mean(gaps**2) + noise)
+    return factors
 
 
 def _are_whole(votes: Floats, counts: Ints) -> bool:

@@ -159,8 +159,7 @@ class EnsembleRegressor(RegressorMixin, Ensemble):
         self, job: Job, oob: OutOfBag, fitted: Fitted, estimate: Estimate | None
     ) -> tuple[Fitted, Estimate | None]:
         if isinstance(oob, Watched) and estimate is not None:
-            errors = Errors.learn(oob.moments, estimate, job.data, fitted.combiner)
-            fitted = replace(fitted, errors=errors)
+            fitted = replace(fitted, errors=Errors.learn(oob, estimate, job.data))
         return fitted, estimate
 
     def _describe(self, fitted: Fitted, estimate: Estimate | None) -> dict[str, Any]:
