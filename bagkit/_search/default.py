@@ -32,10 +32,10 @@ from bagkit._typing import Floats
 Ladder = list[Params]
 
 _USUAL = 100  # members: candidates are compared as ensembles of this size
-_TOLERANCE = 0.008  # the share of the final loss that may be owed to having too few members
-_EVIDENCE = 0.5  # standard errors by which a step must help
+_TOLERANCE = 0.005  # the share of the final loss that may be owed to having too few members
 _WORTH_MORE = 0.01  # the share of the loss that a step must save for the next to be tried
 _SMALLEST_BAG = 50
+_LARGE_BAG = 0.85  # of the rows, without repeats; a bootstrap holds 0.63 of them
 
 
 def search_default(
@@ -71,13 +71,15 @@ class _Walk:
         has_weights = not is_one_of(model.estimator_weights, None, "oob")
         self.fixed_size: int | None = model.n_estimators if has_weights else None
         # Other scores have no correction for few members. Fewer rows need, and can afford, more.
-        least = 100 if not self.by_loss else 16 if is_plain_mean(model) else 48
-        self.size = max(least, min(64, 48_000 // max(1, n_rows)))
+        least = 100 if not self.by_loss else 24 if is_plain_mean(model) else 48
+        self.size = max(least, min(_USUAL, 80_000 // max(1, n_rows)))
+        # The standard errors by which a step must help. On few rows, a wrong step costs more.
+        self.evidence = min(1.5, max(0.25, 22 / math.sqrt(max(1, n_rows))))
         self.rows: list[Row] = []
 
         start: Params = {}
         if not model.bootstrap and model.sampler is None and model.max_samples is None:
-            start["max_samples"] = 0.75
+            start["max_samples"] = _LARGE_BAG
         if not isinstance(model, Forest) and model.estimator is None:
             start["estimator"] = model._template()
         self.params, self.trial, self.row = self._try(start)
@@ -88,8 +90,8 @@ class _Walk:
 
     def _try(self, params: Params) -> tuple[Params, Trial, Row]:
         size = self.size
-        if params.get("max_samples", 0) >= 0.75:  # few rows are left out
-            size = max(size, min(_USUAL, round(0.3 * size / (1 - params["max_samples"]))))
+        if params.get("max_samples") == _LARGE_BAG:  # each member predicts under half as many rows
+            size = min(2 * size, _USUAL)
         params = params | {"n_estimators": self.fixed_size or size}
         [(_, trial)] = self.fitter.fit([params])
         self.rows.append(describe(params, trial, self.scorers))
@@ -105,7 +107,7 @@ class _Walk:
                 row["relative_loss_error"] = error / (self.first_loss or 1)
             else:
                 gain, error = paired_gain(self.scorer, trial, self.trial), 0.0
-            if not gain > _EVIDENCE * error:
+            if not gain > self.evidence * error:
                 return place > 0
             self.params, self.trial, self.row = params, replace(trial, attributes=None), row
             if self.by_loss and gain < _WORTH_MORE * self.first_loss * row["relative_loss"]:
@@ -131,8 +133,8 @@ class _Walk:
         variance = mean_of(self.trial.variance, self.weights)
         floor = mean_of(self.trial.losses(math.inf), self.weights)
         needed = variance / (_TOLERANCE * floor) if floor > 0 else _USUAL
-        most = np.clip(400_000 // self.n_rows, 125, 500)
-        return 25 * math.ceil(np.clip(needed, _USUAL, most) / 25)
+        most = min(max(300_000 // self.n_rows, 125), 500)
+        return 25 * math.ceil(min(max(needed, _USUAL), most) / 25)
 
 
 def _row_weights(trial: Trial) -> Floats:
@@ -144,7 +146,8 @@ def _row_weights(trial: Trial) -> Floats:
         by_class = "balanced"
     if getattr(model, "calibration", None) is not None:  # which undoes it on purpose
         by_class = None
-    return weights * class_weights(by_class, data.target, weights)
+    weighted: Floats = weights * class_weights(by_class, data.target, weights)
+    return weighted
 
 
 def _axes(walk: _Walk) -> Iterator[list[Ladder]]:
@@ -174,7 +177,8 @@ def _axes(walk: _Walk) -> Iterator[list[Ladder]]:
     given = walk.fitter.estimator
     if given.sampler is None and given.max_samples is None:
         n_units = job.draw.n_units
-        larger = [{"bootstrap": False, "max_samples": 0.85}] if n_units >= _SMALLEST_BAG else []
+        can_grow = given.bootstrap and n_units >= _SMALLEST_BAG
+        larger = [{"bootstrap": False, "max_samples": _LARGE_BAG}] if can_grow else []
         smaller = [{"max_samples": s} for s in (0.5, 0.25) if s * n_units >= _SMALLEST_BAG]
         if not is_tree:
             yield [larger, smaller]

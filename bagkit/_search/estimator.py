@@ -24,6 +24,7 @@ from bagkit._search.fitter import Fitter
 from bagkit._search.grid import search_grid
 from bagkit._search.plot import plot_results
 from bagkit._search.scorers import read_scoring
+from bagkit._shipping import arrays_stay_on_workers
 from bagkit._typing import Container, Estimator, State
 
 
@@ -129,6 +130,7 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
+    @arrays_stay_on_workers()
     def fit(
         self,
         X: Container,

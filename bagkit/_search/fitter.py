@@ -172,6 +172,8 @@ class Fitter:
             seconds = (perf_counter() - start) / len(ready)
             for i, place in ready:
                 trial = _read(lines[i][place], jobs[i], kept[i], means[i])
+                if len(lines) > 1 and not _is_as_if_grown_alone(jobs[i], depths):
+                    trial = replace(trial, parts=(), attributes=None)
                 yield place, replace(trial, seconds=seconds)
             start = perf_counter()
 
@@ -185,10 +187,18 @@ def _read(model: Ensemble, job: Job, parts: list[Members], mean: RunningMean) ->
     return replace(concluded(model, job, oob), variance=mean.variance())
 
 
+def _is_as_if_grown_alone(job: Job, depths: list[int | None]) -> bool:
+    """Deeper splits reorder a leaf's rows, which moves the last bit of a sum of fractions."""
+    trainer = cast(TreeTrainer, job.trainer)
+    own = trainer.params["max_depth"]
+    is_deepest = own is None or all(depth is not None and depth <= own for depth in depths)
+    return is_deepest or (job.data.target.outputs.classes is not None and trainer.weights is None)
+
+
 def _retuned(trainer: TreeTrainer, model: Ensemble) -> TreeTrainer:
     """Return a trainer for the model's trees, which shares the ranked columns."""
     trainer = copy(trainer)
-    trainer.params = tree_params(trainer.params["class"], vars(model._template()))
+    trainer.params = tree_params(trainer.params["class"], model._template().get_params())
     return trainer
 
 

@@ -19,10 +19,10 @@ def plot_results(
     values = {key: list(dict.fromkeys(t.get(key) for t in texts)) for t in texts for key in t}
     varied = sorted((key for key in values if len(values[key]) > 1), key=lambda k: -len(values[k]))
     scores, errors = table[f"mean_test_{name}"], table[f"std_test_{name}"] / np.sqrt(N_FOLDS - 1)
-    label = f"Out-of-bag {as_label(score_label)} ± standard error"
+    label = f"Out-of-bag {as_label(score_label)}\n± standard error"
 
     if is_grid and varied and all(None not in values[key] for key in varied):
-        across = "n_estimators" if "n_estimators" in varied else varied[0]
+        across = "n_estimators" if len(values.get("n_estimators", ())) > 2 else varied[0]
         lines: dict[str, list[int]] = {}
         for place, text in enumerate(texts):
             lines.setdefault(_name(text, [k for k in varied if k != across]), []).append(place)

@@ -39,10 +39,10 @@ def _param_column(name: str, params: list[Params]) -> Array:
     given = {place: each[name] for place, each in enumerate(params) if name in each}
     kinds = {type(value) for value in given.values()}
     is_numeric = len(kinds) == 1 and all(issubclass(kind, Real) for kind in kinds)
-    column = np.ma.array(np.zeros(len(params), kinds.pop() if is_numeric else object), mask=True)
+    column = np.zeros(len(params), kinds.pop() if is_numeric else object)
     for place, value in given.items():
-        column.data[place], column.mask[place] = value, False
-    return column
+        column[place] = value
+    return np.ma.MaskedArray(column, [name not in each for each in params])
 
 
 def ranks(scores: Any) -> Array:

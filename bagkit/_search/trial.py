@@ -46,7 +46,8 @@ class Trial:
         """
         if self.variance is None:
             return self.squared_errors
-        return self.squared_errors - self.variance * (1 / self.counts.clip(1) - 1 / n_members)
+        excess: Floats = self.variance * (1 / self.counts.clip(1) - 1 / n_members)
+        return self.squared_errors - excess
 
     def fitted_model(self) -> Ensemble:
         """Return what `model.fit` would, from these members if they were kept."""
