@@ -13,11 +13,14 @@ from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import ThreadpoolController
 
+from bagkit._shipping import call_with, ship
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Preference = Literal["threads", "processes"]
 
 _TASKS_AHEAD = 3  # per thread; bounds the finished results that wait their turn
+_TASKS_PER_DASK_WORKER = 3
 
 
 @cache
@@ -81,21 +84,38 @@ def n_workers(n_jobs: int | None, prefer: Preference) -> int:
     return int(joblib.effective_n_jobs(n_jobs))
 
 
+def tasks_per_worker(n_jobs: int | None, prefer: Preference) -> int | None:
+    """Return how many tasks to give each worker, or None if `run_tasks` would start them here.
+
+    Dask keeps a large argument on its workers, so a few tasks each cost no more transfer, and let
+    quick workers relieve slow ones. Other backends pickle the arguments again for every task.
+    """
+    if is_local(prefer) or n_workers(n_jobs, prefer) == 1:
+        return None
+    return _TASKS_PER_DASK_WORKER if hasattr(get_active_backend(prefer=prefer)[0], "client") else 1
+
+
 def run_tasks(
     function: Callable[..., Result],
     tasks: Sequence[tuple[Any, ...]],
     n_jobs: int | None,
     prefer: Preference,
+    shared: tuple[Any, ...] = (),
 ) -> Iterator[Result]:
-    """Yield `function(*task)` in order, on the backend that joblib would choose."""
+    """Yield `function(*shared, *task)` in order, on the backend that joblib would choose."""
     if n_jobs == 1 or is_local(prefer):
-        return thread_map(lambda task: function(*task), tasks, n_jobs)
+        return thread_map(lambda task: function(*shared, *task), tasks, n_jobs)
     backend, _ = get_active_backend(prefer=prefer)
     if n_workers(n_jobs, prefer) == 1 and isinstance(backend, joblib.parallel.LokyBackend):
-        return (function(*task) for task in tasks)
+        return (function(*shared, *task) for task in tasks)
+    if shared and hasattr(backend, "client"):
+        parcel, arrays = ship(shared, backend.client)
+        calls = [delayed(call_with)(function, parcel, task, *arrays) for task in tasks]
+    else:
+        calls = [delayed(function)(*shared, *task) for task in tasks]
     streams = getattr(backend, "supports_return_generator", False)
     parallel = Parallel(n_jobs, prefer=prefer, return_as="generator" if streams else "list")
-    results: Iterable[Result] = parallel(delayed(function)(*task) for task in tasks)
+    results: Iterable[Result] = parallel(calls)
     return iter(results)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from bagkit._data.training import Training
 from bagkit._data.weights import ClassStep
 from bagkit._ensemble.out_of_bag import OutOfBag, Tally
 from bagkit._members.base import Members, Trainer
-from bagkit._parallel import is_local, n_workers, run_tasks, shared_blas
+from bagkit._parallel import is_local, n_workers, run_tasks, shared_blas, tasks_per_worker
+from bagkit._shipping import arrays_stay_on_workers
 from bagkit._typing import Floats
 
 Progress = Callable[[int], object]
@@ -30,9 +32,9 @@ def progress_bar(verbose: int, total: int | None, description: str) -> Iterator[
     if not verbose:
         yield None
         return
-    from tqdm.auto import tqdm  # slow to import
+    from tqdm import tqdm  # not tqdm.auto, which warns in a notebook without ipywidgets
 
-    with tqdm(total=total, desc=description, unit="member") as bar:
+    with tqdm(total=total, desc=description, unit=" members") as bar:
         yield bar.update
 
 
@@ -51,18 +53,17 @@ class Job:
         trainer = self.trainer
         workers = min(n_workers(self.n_jobs, trainer.prefer), len(which))
         limit = trainer.batch_size(self.draw.bag_size) or len(which)
-        n_batches = max(math.ceil(len(which) / limit), _STEPS_SHOWN if progress else 1)
+        each = tasks_per_worker(self.n_jobs, trainer.prefer)
+        n_batches = math.ceil(len(which) / limit) if each is None else each * workers
+        n_batches = max(n_batches, _STEPS_SHOWN if progress else 1)
         # Equal batches, and equally many for each worker, let all workers finish together.
         n_batches = min(len(which), workers * math.ceil(n_batches / workers))
-        cuts = [len(which) * i // n_batches for i in range(n_batches + 1)]
-        tasks = [
-            (trainer, self.draw, self.class_step, which[cuts[i] : cuts[i + 1]])
-            for i in range(n_batches)
-        ]
+        tasks = [(run,) for run in cut(which, n_batches)]
+        shared = (trainer, self.draw, self.class_step)
         parts = []
         shares_blas = workers > 1 and trainer.uses_blas and is_local(trainer.prefer)
         with shared_blas(workers if shares_blas else 1):
-            for part in run_tasks(_fit_batch, tasks, self.n_jobs, trainer.prefer):
+            for part in run_tasks(_fit_batch, tasks, self.n_jobs, trainer.prefer, shared):
                 parts.append(part)
                 if progress:
                     progress(len(part))
@@ -75,6 +76,7 @@ class Job:
             members, bags, self.trainer.data, data.target, data.sample_weight, rule, self.n_jobs
         )
 
+    @arrays_stay_on_workers()
     def grow_until_settled(self, rule: str, progress: Progress | None = None) -> Members:
         """Add members until infinitely many would lower the squared error by under `_TOLERANCE`.
 
@@ -136,8 +138,15 @@ class Job:
 
 def _fit_batch(trainer: Trainer, draw: Draw, class_step: ClassStep | None, which: range) -> Members:
     step = max(1, _ROWS_PER_BATCH // draw.bag_size)
+    step = min(step, trainer.batch_size(draw.bag_size) or step)
     runs = [which[start : start + step] for start in range(0, len(which), step)]
     return join([trainer.fit([draw.bag(member, class_step) for member in run]) for run in runs])
+
+
+def cut(which: range, n_runs: int) -> list[range]:
+    """Cut a run of members into runs of nearly equal length."""
+    ends = [len(which) * i // n_runs for i in range(n_runs + 1)]
+    return [which[start:stop] for start, stop in pairwise(ends)]
 
 
 def join(parts: list[Members]) -> Members:

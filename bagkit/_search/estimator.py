@@ -130,7 +130,6 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    @arrays_stay_on_workers()
     def fit(
         self,
         X: Container,
@@ -169,12 +168,13 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         X = as_container(X)
         per_row = fit_params.pop("sample_weight", None), fit_params.pop("groups", None)
         fitter = Fitter(self.estimator, (X, y, *per_row, fit_params), self.n_jobs)
-        if self.param_grid is None:
-            found = search_default(fitter, shape_of(X)[0], scorers, decider, self.verbose)
-        elif grid := list(ParameterGrid(self.param_grid)):
-            found = search_grid(fitter, grid, scorers, decider, self.verbose)
-        else:
+        if self.param_grid is not None and not (grid := list(ParameterGrid(self.param_grid))):
             raise ValueError("param_grid holds no candidate. For the default search, pass None.")
+        with arrays_stay_on_workers():
+            if self.param_grid is None:
+                found = search_default(fitter, shape_of(X)[0], scorers, decider, self.verbose)
+            else:
+                found = search_grid(fitter, grid, scorers, decider, self.verbose)
 
         table, best, trial = found
         start = perf_counter()
