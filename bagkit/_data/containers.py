@@ -53,6 +53,15 @@ def _as_table(rows: list[Any]) -> Container:
     return np.array(rows, dtype=object) if table.dtype.kind in "US" else table
 
 
+def is_mapped(X: Container) -> bool:
+    """Tell whether X is an array whose values lie in a file."""
+    while isinstance(X, np.ndarray):
+        if getattr(X, "filename", None) is not None:
+            return True
+        X = X.base
+    return False
+
+
 def shape_of(X: Container) -> tuple[int, int | None]:
     """Return the number of rows and of columns, which is None for a sequence such as of texts."""
     shape: Any = X.shape if hasattr(X, "shape") else (len(X),)

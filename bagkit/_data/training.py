@@ -9,7 +9,7 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 from scipy import sparse
 
-from bagkit._data.containers import as_container, shape_of, take_rows
+from bagkit._data.containers import as_container, is_mapped, shape_of, take_rows
 from bagkit._data.names import column_labels
 from bagkit._data.targets import as_values, read_groups, read_target
 from bagkit._data.weights import read_weights
@@ -33,7 +33,7 @@ class Training:
     def fingerprint(self, rows: Ints) -> State:
         """Sum up y, the weights, X at a few of `rows`, and all numbers in a modest, dense X.
 
-        The other rows of a large file stay unread.
+        The other rows of a file stay unread.
         """
         rows = rows[:: max(1, len(rows) // _PROBED_ROWS)][:_PROBED_ROWS].copy()
         return {
@@ -48,10 +48,13 @@ class Training:
         """Tell whether this is the data of an earlier fit, with its rows in the same order."""
         if fingerprint["n_rows"] != self.n_rows:
             return False
+        each = [fingerprint, *fingerprint.get("others", ())]  # a merged ensemble has several
         numbers = self._sum_of_numbers()
-        if any(numbers.get(form, old) != old for form, old in fingerprint["numbers"].items()):
+        if any(
+            numbers.get(form, old) != old for one in each for form, old in one["numbers"].items()
+        ):
             return False
-        return bool(fingerprint["checksum"] == self._checksum(fingerprint["rows"]))
+        return all(one["checksum"] == self._checksum(one["rows"]) for one in each)
 
     def has_weights_of(self, fingerprint: State) -> bool:
         """Tell whether these are the weights of an earlier fit, at any scale."""
@@ -72,6 +75,8 @@ class Training:
             return {}
         X = self.X.select_dtypes("number").to_numpy() if is_pandas_dataframe(self.X) else self.X
         if not isinstance(X, np.ndarray) or X.dtype.kind not in "biuf" or X.itemsize > 8:
+            return {}
+        if is_mapped(X):
             return {}
         bits = np.asarray(X).view(f"u{X.itemsize}")
         sums = np.einsum("ij...->i...", bits) << (X.dtype.kind == "f")  # a NaN has either sign

@@ -40,6 +40,13 @@ class Outputs:
         ends = np.cumsum(sizes).tolist()
         return [slice(end - size, end) for size, end in zip(sizes, ends, strict=True)]
 
+    def places_in(self, wider: "Outputs") -> Ints:
+        """Return where each part of an output lies in a layout that has these classes and more."""
+        if self.classes is None or wider.classes is None:
+            return np.arange(self.width)
+        each = zip(self.classes, wider.classes, wider.spans(), strict=True)
+        return np.concatenate([s.start + full.searchsorted(own) for own, full, s in each])
+
     def likeliest(self, shares: Floats) -> Ints:
         """Return the place of each target's likeliest class: (n_rows, n_targets)."""
         return np.column_stack([shares[:, span].argmax(axis=1) for span in self.spans()])

@@ -1,4 +1,4 @@
-"""Members from several fits, which may differ in kind and in their training data."""
+"""Members from several fits, which may differ in kind, training data and classes."""
 
 from collections.abc import Iterator
 from typing import Self
@@ -13,11 +13,18 @@ from bagkit._typing import Container, Estimator, Floats, Mask, State
 class ChainMembers(Members):
     kind = "chain"
 
-    def __init__(self, parts: list[Members]) -> None:
+    def __init__(self, parts: list[Members], outputs: Outputs | None = None) -> None:
+        """`outputs` must have the classes of all parts. By default it is that of the first."""
         self.parts: list[Members] = []
         for part in parts:
             self.parts += part.parts if isinstance(part, ChainMembers) else [part]
-        self.outputs = parts[0].outputs
+        self.outputs = outputs or parts[0].outputs
+        self._places = [
+            None
+            if part.outputs.width == self.outputs.width
+            else part.outputs.places_in(self.outputs)
+            for part in self.parts
+        ]
 
     def __len__(self) -> int:
         return sum(map(len, self.parts))
@@ -46,7 +53,14 @@ class ChainMembers(Members):
     ) -> Iterator[Floats]:
         for i, own, place in self._split(which):
             rows = None if mask is None else mask[place]
-            yield from self.parts[i].predict_each(data[i], own, hard=hard, mask=rows, n_jobs=n_jobs)
+            each = self.parts[i].predict_each(data[i], own, hard=hard, mask=rows, n_jobs=n_jobs)
+            for outputs in each:
+                if self._places[i] is None:
+                    yield outputs
+                else:
+                    wide = np.zeros((len(outputs), self.outputs.width))
+                    wide[:, self._places[i]] = outputs
+                    yield wide
 
     def accumulate(
         self,
@@ -61,9 +75,13 @@ class ChainMembers(Members):
     ) -> None:
         for i, own, place in self._split(which):
             rows = None if mask is None else mask[place]
+            places = self._places[i]
+            narrow = total if places is None else total.take(places, axis=1)
             self.parts[i].accumulate(
-                total, data[i], own, say[place], hard=hard, mask=rows, n_jobs=n_jobs
+                narrow, data[i], own, say[place], hard=hard, mask=rows, n_jobs=n_jobs
             )
+            if places is not None:
+                total[:, places] = narrow
 
     def estimator(self, member: int) -> Estimator:
         i, own, _ = next(self._split(range(member, member + 1)))
@@ -83,8 +101,15 @@ class ChainMembers(Members):
         return cls(list(parts))
 
     def to_state(self) -> State:
-        return {"parts": [save_members(part) for part in self.parts]}
+        classes = [part.outputs.classes and list(part.outputs.classes) for part in self.parts]
+        return {"parts": [save_members(part) for part in self.parts], "classes": classes}
 
     @classmethod
     def from_state(cls, state: State, outputs: Outputs) -> Self:
-        return cls([load_members(part, outputs) for part in state["parts"]])
+        parts = []
+        for part, classes in zip(state["parts"], state["classes"], strict=True):
+            for own, full in zip(classes or (), outputs.classes or (), strict=True):
+                if not len(own) or own.tolist() != full[np.isin(full, own)].tolist():
+                    raise ValueError("some members have classes that the ensemble lacks")
+            parts.append(load_members(part, Outputs(outputs.n_targets, classes and tuple(classes))))
+        return cls(parts, outputs)

@@ -12,6 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
+from bagkit._data.containers import is_mapped
 from bagkit._typing import Array, Container, Estimator, Ints, State, Table
 
 _MODELS = {
@@ -92,7 +93,7 @@ def read_training(estimator: Estimator, X: Container, bag_size: int) -> tuple[Ar
         params["random_state"] = None  # each member gets its own
     if not all(value is None or isinstance(value, str | Real) for value in params.values()):
         return None
-    if issparse(X) or (_is_mapped(X) and bag_size < len(X)):
+    if issparse(X) or (is_mapped(X) and bag_size < len(X)):
         return None
     probe = clone(estimator)
     try:
@@ -105,11 +106,3 @@ def read_training(estimator: Estimator, X: Container, bag_size: int) -> tuple[Ar
         return None
     names = getattr(probe, "feature_names_in_", None)
     return values, Recipe(type(estimator).__name__, params, values.shape[1], names)
-
-
-def _is_mapped(X: Container) -> bool:
-    while isinstance(X, np.ndarray):
-        if getattr(X, "filename", None) is not None:
-            return True
-        X = X.base
-    return False

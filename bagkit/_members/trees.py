@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from bagkit._data.columns import Schema
 from bagkit._engine import trees as packed
 from bagkit._engine.layout import HARD, LEAF, NODES, SOFT, Trees
+from bagkit._engine.relabel import relabel
 from bagkit._members.base import Members, Outputs
 from bagkit._parallel import n_threads, thread_map
 from bagkit._typing import Array, Container, Estimator, Floats, Ints, Mask, State, Table
@@ -37,6 +39,8 @@ class TreeMembers(Members):
     seeds: Ints
     columns: Ints | None  # (n_members, n_drawn): each bag's columns, if it drew any
     in_forest: bool  # scikit-learn's forests give their trees no column names
+    # Leading runs of members that were grown with other `params`, and where each of them stops.
+    earlier: tuple[tuple[int, dict[str, Any]], ...] = ()
 
     def __len__(self) -> int:
         return len(self.seeds)
@@ -148,12 +152,27 @@ class TreeMembers(Members):
 
     def take(self, first: int, stop: int) -> Self:
         """Return members `first:stop`, without copying them."""
+        runs = [(end - first, params) for end, params in self._runs() if end > first]
+        earlier = tuple(run for run in runs if run[0] < stop - first)
         return replace(
             self,
+            params=runs[min(len(earlier), len(runs) - 1)][1] if runs else self.params,
+            earlier=earlier[: len(runs) - 1],
             trees=packed.take(self.trees, first, stop),
             seeds=self.seeds[first:stop],
             columns=None if self.columns is None else self.columns[first:stop],
         )
+
+    def _runs(self) -> list[tuple[int, dict[str, Any]]]:
+        return [*self.earlier, (len(self), self.params)]
+
+    def widen(self, outputs: Outputs) -> Self:
+        """Return the same members in a layout that has their classes, and perhaps more."""
+        wide = replace(self, outputs=outputs)
+        if outputs.width == self._width:
+            return wide
+        places, n_columns = self.outputs.places_in(outputs), self.schema.n_columns
+        return replace(wide, trees=relabel(self.trees, n_columns, places, self.scalar, wide.scalar))
 
     def nodes(self) -> "Nodes":
         """Return the nodes of all members; those of member `i` start at `node_starts[i]`."""
@@ -188,8 +207,11 @@ class TreeMembers(Members):
         drawn = [part.columns for part in parts if part.columns is not None]
         columns = np.concatenate(drawn) if drawn else None
         outputs, params, in_forest = parts[-1].outputs, parts[-1].params, parts[-1].in_forest
+        starts = np.cumsum([0, *map(len, parts)]).tolist()
+        runs = [(starts[i] + end, p) for i, part in enumerate(parts) for end, p in part._runs()]
+        earlier = tuple(run for run, following in pairwise(runs) if run[1] != following[1])
         parts.clear()
-        return cls(packed.join(pieces), schema, outputs, params, seeds, columns, in_forest)
+        return cls(packed.join(pieces), schema, outputs, params, seeds, columns, in_forest, earlier)
 
     def to_state(self) -> State:
         return {
@@ -199,6 +221,7 @@ class TreeMembers(Members):
             "seeds": self.seeds,
             "columns": self.columns,
             "in_forest": self.in_forest,
+            "earlier": json.dumps(self.earlier),
         }
 
     @classmethod
@@ -212,6 +235,7 @@ class TreeMembers(Members):
                 state["seeds"],
                 state["columns"],
                 state["in_forest"],
+                tuple((int(end), dict(p)) for end, p in json.loads(state.get("earlier", "[]"))),
             )
             packed.check(members.trees, members.schema.n_levels, outputs.width, members.scalar)
             if members.seeds.shape != (len(members.trees.starts) - 1,):
