@@ -36,6 +36,7 @@ class Draw:
     level: Ints | None = None  # the class of each kept row, if drawn groups must be evened out
     sampler: Any = None
     sampler_y: Array | None = None  # the units' targets, if the sampler asks for them
+    on_pool: bool = False  # the rows were a sample of partitioned data, which is not recorded
 
     @property
     def draws_rows(self) -> bool:
@@ -57,6 +58,11 @@ class Draw:
 
     def rows(self, member: int) -> Ints:
         """Return a member's drawn rows, with repeats."""
+        if self.on_pool:
+            raise AttributeError(
+                "fit_partitions drew these members' rows from samples of X that it does not keep, "
+                "so there is no estimators_samples_."
+            )
         rng = generator(self.seed, member, Stream.ROWS)
         rows = self._units(rng)
         if self.groups is not None:
