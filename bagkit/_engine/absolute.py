@@ -13,7 +13,7 @@ from bagkit._engine.entries import Node
 from bagkit._engine.jit import inline
 from bagkit._engine.lanes import any_of, spread
 from bagkit._engine.layout import WEIGHT, Medians, Targets, Work
-from bagkit._engine.memory import Pointer, at
+from bagkit._engine.memory import Pointer, at, integer
 from bagkit._engine.tally import Run
 
 _LOW_HALF = 2**32 - 1
@@ -22,7 +22,7 @@ _LOW_HALF = 2**32 - 1
 @inline
 def _sort_by_target(medians: Medians, ranks: Pointer, rows: Pointer, n: int) -> None:
     for i in range(n):
-        medians.sorted[i] = np.int64(ranks[rows[i]]) << 32 | i
+        medians.sorted[i] = integer(ranks[rows[i]]) << 32 | i
     sort(medians.sorted, n, medians.spare)
 
 
@@ -42,7 +42,7 @@ def median_of(
         if lower != lower and passed >= half * (1 - 1e-12):
             lower = values[first + row]
         if passed > half * (1 + 1e-12):
-            return (lower + values[first + row]) / 2  # type: ignore[no-any-return]
+            return (lower + values[first + row]) / 2
     return lower
 
 
@@ -111,7 +111,7 @@ def search_absolute(
     """Return the better of `best` and the cuts of the node's own entries."""
     n = run.n
     for i in range(n):
-        medians.sorted[i] = np.int64(work.keys[i]) << 32 | i
+        medians.sorted[i] = integer(work.keys[i]) << 32 | i
     sort(medians.sorted, n, medians.spare)
     for cut in range(padded(n)):
         work.gains[cut] = node.impurity if cut < n - 1 else NO_GAIN

@@ -4,7 +4,7 @@ import numpy as np
 
 from bagkit._engine.jit import inline
 from bagkit._engine.layout import WIDTH
-from bagkit._engine.memory import Pointer
+from bagkit._engine.memory import Pointer, integer
 
 
 @inline
@@ -19,7 +19,7 @@ def mix(seed: np.uint64, step: int) -> np.uint64:
 @inline
 def below(bits: np.uint64, limit: int) -> int:
     """Return a whole number under `limit`, from the high half of `bits`."""
-    return np.int64(bits >> np.uint64(33)) * limit >> 31  # type: ignore[return-value]
+    return integer(bits >> np.uint64(33)) * limit >> 31
 
 
 @inline

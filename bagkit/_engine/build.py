@@ -42,7 +42,8 @@ def build_trees(
 ) -> list[Trees]:
     """Grow a tree on each draw of rows, and return them all as each of `rules` has them.
 
-    The rules differ only in depth. `columns` has a row of column numbers for each tree, or is None for all columns.
+    The rules differ only in depth. `columns` has a row of column numbers for each tree, or is
+    None for all columns.
     """
     deepest = max(rules, key=lambda each: each.max_depth)
     batch = _make_batch(problem, draws, columns, seeds)

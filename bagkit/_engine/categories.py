@@ -184,7 +184,7 @@ def _place_column(
 
 @inline
 def _mean(sums: Pointer, code: int, prior: float) -> float:
-    return sums[2 * code + 1] / (sums[2 * code] + prior)  # type: ignore[no-any-return]
+    return sums[2 * code + 1] / (sums[2 * code] + prior)
 
 
 @inline

@@ -105,7 +105,7 @@ def score_cuts(work: Work, node: Node, n_cuts: int, direction: int) -> float:
         gains = where(allowed, gains, NO_GAIN)
         store(work.gains, c, gains)
         best = maximum(gains, best)
-    return largest(best)  # type: ignore[no-any-return]
+    return largest(best)
 
 
 @inline
@@ -158,4 +158,4 @@ def bound_buckets(work: Work, node: Node, first_cut: int, end: int) -> float:
         bounds = where(is_bucket, bounds, NO_GAIN)
         store(work.gains, c, bounds)
         top = maximum(bounds, top)
-    return largest(top)  # type: ignore[no-any-return]
+    return largest(top)

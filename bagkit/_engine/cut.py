@@ -122,7 +122,7 @@ def _bucket_shift(work: Work, run: Run) -> int:
         return 0
     n_buckets = max(run.n // _ENTRIES_PER_BUCKET, MIN_BUCKETS)
     n_buckets = min(n_buckets, min(MAX_BUCKETS, work.max_cells))
-    return (float_bits(span / (n_buckets - 1)) >> 52) - 1022  # type: ignore[no-any-return]
+    return (float_bits(span / (n_buckets - 1)) >> 52) - 1022
 
 
 @inline

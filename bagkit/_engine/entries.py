@@ -38,7 +38,7 @@ from bagkit._engine.layout import (
     Targets,
     Work,
 )
-from bagkit._engine.memory import Pointer, at
+from bagkit._engine.memory import Pointer, at, integer
 
 #: Weights and residuals are scaled to integers whose sums stay below this.
 FULL_SCALE = 2.0**61
@@ -180,7 +180,7 @@ def load_keys(work: Work, ranks: Ranks, column: Any, places: Pointer, n: int) ->
             keys = pick_four_bytes(cells, size, work.node_rows, i) & mask
             store(work.keys, i, keys)
             low, high = minimum(low, keys), maximum(high, keys)
-        return np.int64(smallest(low)), np.int64(largest(high))
+        return integer(smallest(low)), integer(largest(high))
     next_listed, stop = column.listed, column.listed + column.n_listed
     for i in range(n):
         row = work.node_rows[i]
@@ -195,12 +195,12 @@ def load_keys(work: Work, ranks: Ranks, column: Any, places: Pointer, n: int) ->
 
 @inline
 def choose_listed(work: Work, ranks: Ranks, column: Any, start: int, n: int) -> int:
-    """Choose the node's entries in a column's list, put their keys in the second region, and count."""
+    """Choose and count the entries in a column's list. Their keys go to the second region."""
     keys, n_chosen = at(work.keys, work.region), 0
     for i in range(column.listed, column.listed + column.n_listed):
         entry = work.positions[ranks.listed_rows[i]] - start
         work.chosen[n_chosen], keys[n_chosen] = entry, ranks.listed_ranks[i]
-        n_chosen += np.uint64(entry) < np.uint64(n)
+        n_chosen += (entry >= 0) & (entry < n)
     return n_chosen
 
 
@@ -273,7 +273,7 @@ def key_range(keys: Pointer, n: int, ignored: int) -> tuple[int, int]:
         counted = (lane_numbers() < n - i) & (some != ignored)
         low = where(counted, minimum(low, some), low)
         high = where(counted, maximum(high, some), high)
-    return np.int64(smallest(low)), np.int64(largest(high))
+    return integer(smallest(low)), integer(largest(high))
 
 
 @inline

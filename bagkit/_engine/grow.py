@@ -220,4 +220,4 @@ def _pop(heap: Pointer, size_after: int, records: Array) -> int:
         heap[hole], hole = heap[child], child
     if hole != size_after:
         _push(heap, hole, heap[size_after], records)
-    return top  # type: ignore[no-any-return]
+    return top

@@ -19,7 +19,12 @@ from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# Checking bounds turns pointers back into arrays, which do need their references counted.
+_OPTIONS = {
+    "error_model": "numpy",
+    "_nrt": bool(numba.config.BOUNDSCHECK),
+    "no_cfunc_wrapper": True,
+}
 
 
 def kernel(function: Function, compiler: Any = Compiler) -> Function:
@@ -40,6 +45,11 @@ def kernel_as_written(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Compile a helper into the kernels that call it. It is not for calling from Python."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def intrinsic(typer: Callable[..., Any]) -> Callable[..., Any]:
+    """Define a function for kernels by the LLVM instructions that it emits."""
+    return cast(Callable[..., Any], numba.extending.intrinsic(typer))
 
 
 class _PlainCompiler(Compiler):

@@ -10,7 +10,7 @@ import numpy as np
 
 from bagkit._engine.jit import inline, kernel
 from bagkit._engine.layout import NAN_KEY, ZERO_KEY
-from bagkit._engine.memory import bits_float, float_bits
+from bagkit._engine.memory import bits_float, float_bits, integer
 from bagkit._typing import Array
 
 _SIGN = np.iinfo(np.int64).min
@@ -36,7 +36,7 @@ def key_of(value: float) -> np.uint64:
 
 @inline
 def value_of(key: np.uint64) -> float:
-    return _at_steps(np.int64(key ^ ZERO_KEY))
+    return _at_steps(integer(key ^ ZERO_KEY))
 
 
 @kernel
@@ -51,7 +51,7 @@ def midpoint(low: float, high: float) -> float:
     """Return a threshold that has `low` on its left and `high` on its right."""
     middle = low / 2 + high / 2
     if not low <= middle < high:  # they are neighbours, or one is infinite
-        return low
+        return snap(float(np.float32(low)), low, low, high)
     single = float(np.float32(low)) / 2 + float(np.float32(high)) / 2
     return snap(single, middle, low, high)
 

@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
+from bagkit._engine.jit import intrinsic
 from bagkit._engine.layout import WIDTH
 from bagkit._engine.memory import address_of, load_at_byte
 

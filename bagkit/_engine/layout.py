@@ -203,8 +203,9 @@ class Medians(NamedTuple):
 class Trees(NamedTuple):
     """Finished trees, one after another. Parents come before children; siblings are adjacent.
 
-    With `n` columns, a column takes `n.bit_length()` bits. A node's link is `(distance to its left child, missing values go left, column)`, from high
-    bits to low. A leaf has distance 0 and the column after the last, so it leads to itself.
+    A node's link is `(distance to its left child, missing values go left, column)`, from high
+    bits to low; with `n` columns, the last takes `n.bit_length()` bits. A leaf has distance 0 and
+    column `n`, so it leads to itself.
 
     A split's test is its threshold as a key (see `keys`). A leaf's test is its value: the bits of
     one float for a single target or for the second of two classes; otherwise `(n, first)` in 32

@@ -4,16 +4,21 @@ Indexing a pointer needs no test for negative indices, and a pointer is one word
 seven. Under NUMBA_BOUNDSCHECK=1 arrays stay arrays, so that every access is checked.
 """
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.core.imputils import impl_ret_borrowed
 
-from bagkit._engine.jit import inline
+from bagkit._engine.jit import inline, intrinsic
 
 Pointer: TypeAlias = Any
+
+#: Numba's `int` keeps the width and sign of an integer; this always gives 64 signed bits.
+integer: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 
 def _raw_type(kind: Any) -> Any:
@@ -42,7 +47,8 @@ def raw(_: Any, value: Any) -> Any:
     """Turn a flat array of numbers, or each one in a named tuple, into a pointer."""
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return _raw_value(context, builder, value, args[0])
+        result = _raw_value(context, builder, value, args[0])
+        return impl_ret_borrowed(context, builder, _raw_type(value), result)
 
     return _raw_type(value)(value), build
 
@@ -92,7 +98,9 @@ def load_at_byte(context: Any, builder: Any, kind: Any, source: Any, index: Any,
 def _reader(dtype: Any) -> Any:
     def read(_: Any, source: Any, index: Any) -> Any:
         def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            return load_at_byte(context, builder, source, *args, context.get_value_type(dtype))
+            return load_at_byte(
+                context, builder, source, args[0], args[1], context.get_value_type(dtype)
+            )
 
         return dtype(source, types.intp), build
 
@@ -105,4 +113,4 @@ read_int32, _read_float32, _read_float64 = map(_reader, (types.int32, types.floa
 @inline
 def read_float(source: Pointer, index: int, single: bool) -> float:
     """Return the float32, if `single`, or the float64 that starts at byte `index`."""
-    return _read_float32(source, index) if single else _read_float64(source, index)  # type: ignore[no-any-return]
+    return _read_float32(source, index) if single else _read_float64(source, index)

@@ -92,7 +92,7 @@ def _fill_splits(
 
 
 def paths(trees: Trees, n_columns: int, leaves: Array) -> Any:
-    """Return a CSR matrix that marks the nodes above and at `leaves`, which is (n_rows, n_trees)."""
+    """Return a CSR matrix that marks the way to `leaves`, which is (n_rows, n_trees)."""
     distances = unpack_links(trees.links, n_columns).distances.astype(np.int64)
     parents, lengths = np.empty_like(distances), np.ones_like(distances)
     _find_parents(distances, parents, lengths)

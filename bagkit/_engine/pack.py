@@ -2,13 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from bagkit._engine.jit import inline, kernel_as_written
 from bagkit._engine.keys import key_of
 from bagkit._engine.layout import Batch, Medians, Ranks, Rules, Targets
 from bagkit._engine.leaves import centre, class_impurity, spread_about
-from bagkit._engine.memory import Pointer, at, float_bits, raw
+from bagkit._engine.memory import Pointer, at, float_bits, integer, raw
 from bagkit._engine.partition import threshold_of
 from bagkit._typing import Array
 
@@ -139,7 +137,7 @@ def _pack_leaf(
         for i in range(n):
             shares[i], out.class_weights[outputs[i]] = out.class_weights[outputs[i]] / weight, 0.0
             impurity += weight * class_impurity(shares[i], rules.criterion)
-        return (np.int64(outputs[0]), 0, 0.0) if n == 1 else (0, n, impurity)  # type: ignore[return-value]
+        return (integer(outputs[0]), 0, 0.0) if n == 1 else (0, n, impurity)
 
     for target in range(max(targets.n_targets, 1)):
         first = target * layout.n_rows

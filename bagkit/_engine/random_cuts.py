@@ -30,14 +30,14 @@ def thresholds_between(lowest: Lanes, highest: Lanes, chances: Lanes) -> Lanes:
 @inline
 def random_threshold(ranks: Ranks, column: Any, low: int, high: int, chance: float) -> float:
     lowest, highest = ranks.values[column.values + low], ranks.values[column.values + high]
-    return largest(thresholds_between(spread(lowest), spread(highest), spread(chance)))  # type: ignore[no-any-return]
+    return largest(thresholds_between(spread(lowest), spread(highest), spread(chance)))
 
 
 @inline
 def cut_at_random(
     ranks: Ranks, column: Any, keys: Pointer, n: int, low: int, high: int, chance: float
 ) -> int:
-    """Turn the keys into `low` and `low + 1`, one for each side of a random cut. Return that cut."""
+    """Draw a cut and return it. Keys on its left become `low`, the others `low + 1`."""
     threshold = random_threshold(ranks, column, low, high, chance)
     if n > _FEW_LOOKUPS:
         cut = first_above(at(ranks.values, column.values), low, high, threshold) - 1

@@ -19,7 +19,7 @@ from bagkit._engine.layout import (
     Ranks,
     read_only,
 )
-from bagkit._engine.memory import Pointer, at, bits_float, raw
+from bagkit._engine.memory import Pointer, at, bits_float, integer, raw
 from bagkit._typing import Array, Table
 
 _BLOCK_CELLS = 2**17
@@ -28,7 +28,7 @@ _LISTED_ONE_IN = 4
 #: Hashing beats sorting if at most one row in this many brings a new value.
 _FEW_VALUES_ONE_IN, _MOST_HASHED = 8, 2**14
 
-_SIGNED_NAN = np.int64(NAN_KEY ^ ZERO_KEY)
+_SIGNED_NAN = integer(NAN_KEY ^ ZERO_KEY)
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
@@ -165,8 +165,8 @@ def _number_keys(
         slots[slot] = -1
     n_seen = 0
     for row in range(n_rows):
-        key, mixed = np.int64(keys[row] ^ ZERO_KEY), keys[row] ^ (keys[row] >> np.uint64(32))
-        slot = np.int64(mixed * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)) & n_slots - 1
+        key, mixed = integer(keys[row] ^ ZERO_KEY), keys[row] ^ (keys[row] >> np.uint64(32))
+        slot = integer(mixed * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)) & n_slots - 1
         while slots[slot] >= 0 and seen[slots[slot]] != key:
             slot = slot + 1 & n_slots - 1
         if slots[slot] < 0:

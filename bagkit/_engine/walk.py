@@ -14,7 +14,7 @@ import numpy as np
 from bagkit._engine.jit import inline, kernel_as_written
 from bagkit._engine.keys import key_of, value_of
 from bagkit._engine.layout import LEAF, MAX_PLACE, NAN_KEY, NODES, PLACES, SHARES, SOFT, ZERO_KEY
-from bagkit._engine.memory import Pointer, at, bits_float, raw, read_float
+from bagkit._engine.memory import Pointer, at, bits_float, integer, raw, read_float
 from bagkit._typing import Array
 
 N_WALKERS = 256
@@ -85,44 +85,39 @@ def walk_rows(
     has room for SCRATCH numbers and, with `as_keys`, for a block's keys and categorical cells.
     """
     model, room, stride = raw(model_), raw(scratch), model_.n_columns + 1
-    walkers = Walkers(
-        room,
-        at(room, N_WALKERS),
-        at(room, 2 * N_WALKERS),
-        at(room, 3 * N_WALKERS),
-        at(room, 4 * N_WALKERS),
+    walkers, keys = _make_walkers(room), at(room, SCRATCH)
+    codes, width = (
+        at(keys, block_rows * stride if as_keys else 0),
+        1 if mode == LEAF else model.width,
     )
-    keys, width = at(room, SCRATCH), 1 if mode == LEAF else model.width
-    codes = at(keys, block_rows * stride if as_keys else 0)
     for first_row in range(0, n_rows, block_rows):
         n_block = min(block_rows, n_rows - first_row)
         rows = Rows(at(raw(cells), first_row * row_step), single, row_step, column_step)
         any_missing = as_keys and _make_keys(model, rows, n_block, keys, codes)
         n, tree, start = 0, 0, 0
         while tree < say.size:
-            starts, stop = (
-                at(model.starts, 4 * (first_tree + tree)),
-                min(n_block, start + N_WALKERS - n),
-            )
-            root, step = starts[NODES], stride if as_keys else 1
-            picked, first_out = (
-                at(raw(mask), (tree * n_rows + first_row) * (mask.size > 0)),
-                tree * tree_step + first_row * width,
-            )
+            starts = at(model.starts, 4 * (first_tree + tree))
+            stop = min(n_block, start + N_WALKERS - n)
+            root, first_out = starts[NODES], tree * tree_step + first_row * width
             for row in range(start, stop):
-                walkers.nodes[n], walkers.tags[n] = root, n << 32 | row * step
+                walkers.nodes[n], walkers.tags[n] = root, n << 32 | row * (stride if as_keys else 1)
                 walkers.trees[n], walkers.outs[n] = tree, first_out + row * width
-                n += picked[row] if mask.size else 1
-            missing = _place_levels(model, starts[PLACES], codes, n_block, start, stop, keys)
+                n += raw(mask)[tree * n_rows + first_row + row] if mask.size else 1
+            unseen = _place_levels(model, starts[PLACES], codes, n_block, start, stop, keys)
             start = stop if stop < n_block else 0
             tree += start == 0
+            # The next tree ranks the categorical cells anew, so walkers cannot wait for it.
             if n > N_WALKERS // 2 or tree == say.size or model.n_categorical:
-                source = (
-                    _VALUES if not as_keys else _KEYS if any_missing or missing else _COMPLETE_KEYS
-                )
-                _descend(model, rows, keys, walkers, n, source)
+                source = _KEYS if any_missing or unseen else _COMPLETE_KEYS
+                _descend(model, rows, keys, walkers, n, source if as_keys else _VALUES)
                 _add_leaves(model, walkers, n, first_tree, raw(say), mode, raw(out))
                 n = 0
+
+
+@inline
+def _make_walkers(room: Pointer) -> Walkers:
+    n = N_WALKERS
+    return Walkers(room, at(room, n), at(room, 2 * n), at(room, 3 * n), at(room, 4 * n))
 
 
 @inline
@@ -160,7 +155,7 @@ def _place_levels(
 
 @inline
 def _step(model: Model, rows: Rows, keys: Pointer, node: int, tag: int, source: int) -> int:
-    link = np.int64(model.links[node])
+    link = integer(model.links[node])
     column, distance = link & (1 << model.column_bits) - 1, link >> model.column_bits + 1
     test = model.tests[node]
     if source == _VALUES:
@@ -172,7 +167,7 @@ def _step(model: Model, rows: Rows, keys: Pointer, node: int, tag: int, source: 
     if source != _COMPLETE_KEYS:
         missing_left = np.uint64(link >> model.column_bits & 1)
         key, test = key + missing_left, test + missing_left
-    return node + distance + (key > test)  # type: ignore[no-any-return]
+    return node + distance + (key > test)
 
 
 @inline
@@ -222,7 +217,7 @@ def _add_leaves(
             out[cell + model.width - 1] += say[trees[i]] * value
     else:
         for i in range(n):
-            test, first = np.int64(model.tests[leaves[i]]), starts[4 * trees[i] + SHARES]
+            test, first = integer(model.tests[leaves[i]]), starts[4 * trees[i] + SHARES]
             _add_shares(model, test, first, say[trees[i]], mode, at(out, walkers.outs[i]))
 
 

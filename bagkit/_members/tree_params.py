@@ -109,7 +109,8 @@ def directions_of(params: dict[str, Any], schema: Schema, outputs: Outputs) -> A
     if outputs.n_targets > 1 or outputs.width > 2:
         has = "multiple outputs" if outputs.n_targets > 1 else "multiclass labels"
         raise ValueError(
-            f"monotonic_cst needs one numeric target or two classes, but y has {has}. Set it to None."
+            f"monotonic_cst needs one numeric target or two classes, but y has {has}. "
+            "Set it to None."
         )
     for column in np.flatnonzero(directions * schema.n_levels).tolist():
         raise ValueError(

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from bagkit._data.columns import Schema
-from bagkit._engine.layout import Problem, check_shape
+from bagkit._data.containers import is_mapped
+from bagkit._engine.layout import Problem, check_shape, read_only
 from bagkit._members.base import Bag, Target, Trainer
 from bagkit._members.tree_params import (
     TREE_PARAMS,
@@ -54,10 +55,14 @@ class TreeTrainer(Trainer):
         self.rows_are_drawn = rows_are_drawn
         self.criterion = criterion_of(params, target)
         self.directions = directions_of(params, self.schema, target.outputs)
-        smaller = _SMALL_BAG_ON_DISK if _is_on_disk(table) else _SMALL_BAG
+        smaller = _SMALL_BAG_ON_DISK if is_mapped(table) else _SMALL_BAG
         self.problem: Problem | None = None
         if bag_size * smaller > len(self.y):
             self.problem = self._prepare(table, slice(None), n_jobs)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Arrays may reach a worker writable, which would have it compile the engine again.
+        vars(self).update(state, problem=_locked(state["problem"]))
 
     def _prepare(self, table: Table, rows: Array | slice, n_jobs: int | None) -> Problem:
         from bagkit._engine.problem import make_problem
@@ -110,10 +115,10 @@ class TreeTrainer(Trainer):
         ]
 
 
-def _is_on_disk(table: Table) -> bool:
-    while isinstance(table, np.ndarray) and not isinstance(table, np.memmap):
-        table = table.base
-    return isinstance(table, np.memmap)
+def _locked(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return type(value)(*map(_locked, value))
+    return read_only(value) if isinstance(value, np.ndarray) else value
 
 
 def trainer_for(
@@ -125,7 +130,7 @@ def trainer_for(
     n_jobs: int | None,
     n_columns: int | None,
 ) -> TreeTrainer | None:
-    """Return a trainer for one of scikit-learn's four trees, unless it asks for more than ours do."""
+    """Return a trainer for one of scikit-learn's trees, unless it asks for more than ours do."""
     given, defaults = estimator.get_params(deep=False), vars(type(estimator)())
     others = set(given) - {*TREE_PARAMS, "random_state"}
     if any(given[name] is not defaults[name] for name in others):
