@@ -17,6 +17,7 @@ nav:
       - tuning.md
       - uncertainty.md
       - inspection.md
+      - contributions.md
       - scaling.md
       - saving.md
   - Reference:
