@@ -117,7 +117,7 @@ def calibration(options: Options) -> Iterator[Table]:
         if not work.n_classes:
             continue
         X, y, X_test, y_test = _split(work, options, 16_000)
-        plain = work.forest(bagkit, options, bootstrap=True)
+        plain = work.forest(bagkit, options, bootstrap=True).fit(X, y)  # compiles what it needs
         for method in ("sigmoid", "isotonic"):
             models = {
                 "none": plain,

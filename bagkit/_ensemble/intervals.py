@@ -171,7 +171,7 @@ def _shrinkage(oob: Watched, moments: Moments, floors: Floats) -> tuple[Floats, 
     fell from half of the members to all that left a row out is carried on, in 1 / members.
     """
     parts = (*oob.halves, moments)
-    if not all(part.counts.any() for part in parts):
+    if any(half.counts.max() < 2 for half in oob.halves):  # it has no spread to compare by
         return np.ones((1, len(floors))), np.ones((1, len(floors)))
     early, late, both = (np.quantile(part.scores(floors), _TYPICAL, axis=0) for part in parts)
     ratios = np.divide(early / 2 + late / 2, both, out=np.ones_like(both), where=both > 1e-12)

@@ -22,7 +22,7 @@ def sort_by_leaf(leaves: Array, order: Array, places: Array, starts: Array, out:
 
 @inline
 def _mass(masses: Array, start: int, stop: int) -> float:
-    return masses[stop] - masses[start] if len(masses) else float(stop - start)  # type: ignore[no-any-return]
+    return masses[stop] - masses[start] if len(masses) else float(stop - start)
 
 
 @inline
