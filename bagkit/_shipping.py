@@ -56,7 +56,9 @@ def ship(values: tuple[Any, ...], client: Any) -> tuple[Parcel, list[Any]]:
 
     class Pickler(cloudpickle.Pickler):
         def persistent_id(self, value: Any) -> int | None:
-            if type(value) in (np.ndarray, np.memmap) and value.nbytes >= _LARGE_BYTES:
+            # Dask's own format would lose the alignment of a record's fields.
+            is_plain = type(value) in (np.ndarray, np.memmap) and not value.dtype.fields
+            if is_plain and value.nbytes >= _LARGE_BYTES:
                 return arrays.setdefault(id(value), (len(arrays), value))[0]
             return None
 

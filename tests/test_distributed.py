@@ -1,6 +1,7 @@
 """The joblib backends and `fit_partitions`, on one cluster of two processes."""
 
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -55,6 +56,7 @@ MODELS = [
 def client():
     RandomForestRegressor(1).fit([[0], [1]], [0, 1])  # the workers then find the engine compiled
     settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # or it claims port 8787
     with (
         LocalCluster(n_workers=2, **settings) as cluster,
         Client(cluster, set_as_default=False) as client,
@@ -166,6 +168,16 @@ def test_data_goes_ranked_to_each_process_once(regression, monkeypatch):
     assert [trainer.problem is not None for trainer in sent] == [True, True]
 
 
+def test_workers_need_no_other_compiled_code(regression):
+    from bagkit._engine.grow import grow_trees
+
+    job = RandomForestRegressor()._prepare(*regression, None, None, {})
+    job.grow(range(1))
+    known = list(grow_trees.signatures)
+    pickle.loads(pickle.dumps(job.trainer, protocol=4)).fit([job.draw.bag(0)])
+    assert grow_trees.signatures == known
+
+
 # Partitions
 
 
@@ -222,13 +234,14 @@ def test_the_result_loads_without_dask(classification, tmp_path):
     assert float(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)) == 1
 
 
+@pytest.mark.filterwarnings("error:All members")
 def test_pools_are_small_even_and_cover_all_rows(on_cluster):
     times = da.arange(4000, chunks=300)
     times = times[times >= 0]  # the chunks' sizes are now unknown
     with pytest.raises(ValueError, match=r"max_samples=0\.5 gives each member 2,000 rows"):
         fit_partitions(BaggingRegressor(max_samples=0.5), times[:, None], times, pool_bytes=ROW)
     estimator = BaggingRegressor(make_spy()(), 5, bootstrap=False, random_state=0)
-    with dask.config.set(scheduler="sync"), pytest.warns(UserWarning, match="identical"):
+    with dask.config.set(scheduler="sync"):
         model = fit_partitions(estimator, times[:, None], times, pool_bytes=900 * ROW)
     for member in model:
         assert_array_equal(member.X_[:, 0], member.y_)

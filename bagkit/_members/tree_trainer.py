@@ -118,7 +118,7 @@ class TreeTrainer(Trainer):
 def _locked(value: Any) -> Any:
     if isinstance(value, tuple):
         return type(value)(*map(_locked, value))
-    return read_only(value) if isinstance(value, np.ndarray) else value
+    return read_only(value) if isinstance(value, np.ndarray) and value.flags.writeable else value
 
 
 def trainer_for(
