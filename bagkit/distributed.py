@@ -87,8 +87,13 @@ def fit_partitions(
 
     found = survey(X, y, sample_weight, classify=model._classifies)
     plan = plan_pools(model, found, read_seed(estimator.random_state), limit)
-    settings = {"random_state": plan.seed, "max_samples": plan.max_samples}
-    recipe = dask.delayed(clone(model).set_params(**settings), traverse=False)
+    per_pool = clone(model).set_params(
+        n_estimators=math.ceil(model.n_estimators / plan.n_pools),
+        estimator_weights=None,
+        max_samples=plan.max_samples,
+        random_state=plan.seed,
+    )
+    recipe = dask.delayed(per_pool, traverse=False)
     is_whole = plan.takes_all and not found.drops_rows
 
     # A round fills as many pools as the workers can hold at once.

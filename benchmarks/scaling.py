@@ -21,7 +21,7 @@ from sklearn.svm import SVC
 
 from bagkit import BaggingClassifier, RandomForestClassifier
 from bagkit.distributed import fit_partitions
-from benchmarks.harness import Bytes, Options, Ratio, Seconds, Table, run_fresh, time_calls
+from benchmarks.harness import Bytes, Options, Seconds, Table, run_fresh, time_calls
 
 N_COLUMNS = 20
 MAPPED_COLUMNS = 100
@@ -41,6 +41,7 @@ def _cluster(options: Options) -> Iterator[Client]:
     warm_up = partial(RandomForestClassifier(2).fit, *_generate(100))
     warm_up()
     settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # or it claims port 8787
     with LocalCluster(n_workers=options.threads, **settings) as cluster, Client(cluster) as client:
         client.run(warm_up)
         yield client
@@ -147,8 +148,6 @@ def partitions(options: Options) -> Iterator[Table]:
                 start = perf_counter()
                 fitted = fit_partitions(model, X, _label(X), pool_bytes=pool_bytes)
                 seconds = Seconds(perf_counter() - start)
-            steps = [step for task in stream.data for step in task["startstops"]]
-            spent = sum(s["stop"] - s["start"] for s in steps if s["action"] == "transfer")
             row = {
                 "X": Bytes(X.nbytes),
                 "partitions": n_partitions,
@@ -159,7 +158,6 @@ def partitions(options: Options) -> Iterator[Table]:
                 "worker's peak": Bytes(max(peaks[1:])),
                 "accuracy": fitted.score(*test),
                 "time": seconds,
-                "in transfers": Ratio(spent / seconds / options.threads),
             }
             table.add(row)
     local = clone(model).fit(*_generate(pool_bytes // (4 * MAPPED_COLUMNS), MAPPED_COLUMNS, 999))

@@ -105,10 +105,11 @@ def _pick(
     evenly spread over the partitions. The pools' arcs start at equal distances.
     """
     rows, y, weights = kept_rows(y, weights)
-    y, strata = flatten(y), np.zeros(len(rows), np.intp)
+    y = flatten(y)
+    strata: Ints = np.zeros(len(rows), np.intp)
     if plan.classes is not None and len(rows):
         y = read_target(y, len(y), classify=True).y
-        strata = plan.classes.searchsorted(y)
+        strata = np.asarray(plan.classes.searchsorted(y))
     if not np.array_equal(np.bincount(strata, minlength=len(counts)), counts):
         raise ValueError(
             "X or y changed between two readings. Seed any sampling that makes them, or persist "
