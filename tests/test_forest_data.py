@@ -7,6 +7,7 @@ from scipy import sparse
 
 import bagkit
 from bagkit._engine.layout import MAX_ROWS
+from bagkit._engine.rank_kernels import rank_columns
 
 CLASSIFIERS = [bagkit.RandomForestClassifier, bagkit.ExtraTreesClassifier]
 REGRESSORS = [bagkit.RandomForestRegressor, bagkit.ExtraTreesRegressor]
@@ -191,3 +192,31 @@ def test_too_many_rows_are_refused_at_once():
     X = np.broadcast_to(0.0, (MAX_ROWS + 1, 1))
     with pytest.raises(ValueError, match="at most 536,870,912 rows"):
         bagkit.RandomForestRegressor().fit(X, X[:, 0])
+
+
+@pytest.mark.parametrize("n_values", [3, 40, 3000])
+def test_ranks_agree_with_numpy(n_values, rng):
+    """Some values differ only in their last bits, which the first sort leaves out."""
+    close = 1 + rng.integers(-5000, 5000, n_values) * 2.0**-52
+    pool = np.r_[close, -close, rng.normal(size=n_values), 0.0, -0.0, np.inf, np.nan, -np.nan]
+    X = np.column_stack([rng.choice(pool, (4000, 3)), np.full(4000, np.nan), rng.random(4000)])
+    columns, ranks, values = rank_columns(X)
+    expected = [np.unique(x[~np.isnan(x)]) for x in X.T]
+    assert_array_equal(values, np.concatenate(expected))
+    for x, column, found, distinct in zip(X.T, columns, ranks, expected, strict=True):
+        assert_array_equal(found, np.where(np.isnan(x), 0, distinct.searchsorted(x) + 1))
+        assert (
+            column["n_listed"]
+            == (found != column["common"]).sum()
+            == 4000 - np.bincount(found).max()
+        )
+
+
+@pytest.mark.parametrize("forest", FORESTS)
+def test_subtrees_grown_on_copies_are_the_same(forest, rng, monkeypatch):
+    X = rng.normal(size=(6000, 5)) * (rng.random((6000, 5)) < [1, 1, 1, 1, 0.05])
+    X[:, 0], y = rng.integers(5, size=6000), rng.integers(3, size=6000)
+    settings = {"n_estimators": 2, "categorical_features": [0], "random_state": 0}
+    expected = forest(**settings).fit(X, y)
+    monkeypatch.setattr("bagkit._engine.build._FEWEST_SCATTERED_ROWS", 0)
+    assert_array_equal(outputs(forest(**settings).fit(X, y), X), outputs(expected, X))

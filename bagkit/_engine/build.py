@@ -22,14 +22,21 @@ from bagkit._engine.layout import (
     Batch,
     Medians,
     Problem,
+    Ranks,
     Rules,
     Trees,
     Work,
 )
 from bagkit._engine.memory import at, raw
+from bagkit._engine.nearby import make_nearby
 from bagkit._engine.pack import Layout, Packed, pack_trees
 from bagkit._typing import Array
 
+_FEWEST_SCATTERED_ROWS, _NEARBY_ONE_IN = 100_000, 8
+_DRAWS_PER_SUBTREE, _MOST_COPIED = (
+    12,
+    256,
+)  # columns are copied if a subtree would read most of them
 _MAX_BUCKET_DEPTH = 12  # each level of buckets settles at least three bits of a key
 
 
@@ -51,9 +58,14 @@ def build_trees(
     most_rows = int(np.diff(batch.starts).max())
     work = _make_work(problem, deepest, most_rows, batch.n_columns)
     medians = _make_medians(problem, work.region) if deepest.criterion == ABSOLUTE else None
+    nearby = make_nearby(
+        problem.ranks, problem.targets, _nearby_rows(problem.ranks, deepest, batch, work)
+    )
     records, sizes = np.empty(2 * batch.starts[-1], NODE), np.empty(batch.n_trees, np.int64)
-    grow_trees(problem.ranks, problem.targets, deepest, batch, work, medians, records, sizes)
-    del work
+    grow_trees(
+        problem.ranks, problem.targets, deepest, batch, work, nearby, medians, records, sizes
+    )
+    del work, nearby
 
     n_columns = len(problem.ranks.columns)
     layout = Layout(problem.ranks.n_rows, n_columns, n_columns.bit_length(), problem.value_scale)
@@ -196,6 +208,16 @@ def _aligned(n: int, dtype: type) -> Array:
     """Return an empty array that starts on a cache line, so that no vector straddles two."""
     room = np.empty(n * np.dtype(dtype).itemsize + 64, np.uint8)
     return room[-room.ctypes.data % 64 :][: len(room) - 64].view(dtype)
+
+
+def _nearby_rows(ranks: Ranks, rules: Rules, batch: Batch, work: Work) -> int:
+    """Return the size of the subtrees to grow on copies of their rows, or 0 for none."""
+    # The other ways of growing come back to a node's rows after they have left it, or need X's own.
+    is_plain = rules.max_leaves == 0 and work.max_queued > 0 and rules.criterion != ABSOLUTE
+    columns_are_reused = batch.n_columns <= min(_DRAWS_PER_SUBTREE * rules.n_tried, _MOST_COPIED)
+    is_large = ranks.n_rows >= _FEWEST_SCATTERED_ROWS and len(ranks.cells) > len(ranks.listed_rows)
+    n_rows = ranks.n_rows // _NEARBY_ONE_IN // WIDTH * WIDTH
+    return n_rows if is_plain and columns_are_reused and is_large else 0
 
 
 def _make_medians(problem: Problem, region: int) -> Medians:

@@ -62,13 +62,13 @@ class Node(NamedTuple):
 
 
 @inline
-def load_weights(work: Work, rows: Pointer, n: int) -> None:
+def load_weights(work: Work, row_weights: Pointer, rows: Pointer, n: int) -> None:
     """Start the entries of a node. Padding repeats the first row and weighs nothing."""
     sums = spread(0)
     for i in range(0, n, WIDTH):
         real = lane_numbers() < n - i
         store(work.node_rows, i, where(real, load(rows, i), rows[0]))
-        weights = where(real, pick(work.row_weights, work.node_rows, i), 0)
+        weights = where(real, pick(row_weights, work.node_rows, i), 0)
         store(work.fields, i, weights)
         sums += weights
     work.totals[WEIGHT], work.totals[COUNT] = total(sums), n

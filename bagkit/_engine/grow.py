@@ -5,7 +5,7 @@ tree grown to some depth is the top of the same tree grown deeper.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,11 +32,33 @@ from bagkit._engine.layout import (
 )
 from bagkit._engine.leaves import centre
 from bagkit._engine.memory import Pointer, at, raw
+from bagkit._engine.nearby import Nearby, move_in, move_out
 from bagkit._engine.partition import apply_split
 from bagkit._engine.split import find_split
 from bagkit._typing import Array
 
 _TIE = 1e-11  # gains that differ by less than this share of the node's impurity
+_FEWEST_TO_COPY, _LEVELS_TO_REPAY = 256, 4
+
+
+class Source(NamedTuple):
+    """Where a node's rows are read: in the whole data, or in a nearby copy."""
+
+    ranks: Ranks
+    targets: Targets
+    row_weights: Pointer
+
+
+class Tree(NamedTuple):
+    """The tree being grown."""
+
+    records: Array
+    rows: Pointer
+    weights: Pointer
+    places: Pointer
+    n_columns: int
+    weight: int  # in the units of entries, like the next
+    min_weight: int
 
 
 @kernel_as_written
@@ -46,42 +68,37 @@ def grow_trees(
     rules: Rules,
     batch_: Batch,
     work_: Work,
+    nearby_: Nearby,
     medians_: Medians | None,
     all_records: Array,
     n_nodes: Array,
 ) -> None:
     """Grow each tree of the batch into its part of `all_records`, and write its size."""
     ranks, targets, batch, work = raw(ranks_), raw(targets_), raw(batch_), raw(work_)
-    medians = raw(medians_)
-    for tree in range(batch.n_trees):
-        first, n_rows = batch.starts[tree], batch.starts[tree + 1] - batch.starts[tree]
-        rows, weights = at(batch.rows, first), at(batch.weights, tree * ranks.n_rows)
-        places = at(batch.places, tree * batch.n_categorical * ranks.n_rows)
-        records = all_records[2 * first :]
-        tree_weight = _start_tree(work, batch, tree, weights, rows, n_rows, ranks.n_rows)
-        min_weight = max(1, math.ceil(rules.min_leaf_share * tree_weight * (1 - 1e-13)))
-        _start_node(records[0], batch.seeds[tree], 0, n_rows, 0, 0, -math.inf, math.inf)
-
-        size, n_pending, n_waiting = 1, 1, 0
-        work.pending[0] = 0
+    nearby, medians = raw(nearby_), raw(medians_)
+    for number in range(batch.n_trees):
+        tree = _start_tree(work, batch, rules, number, all_records, ranks.n_rows)
+        records, size, n_pending, n_waiting = tree.records, 1, 1, 0
+        work.pending[0], copied = 0, -1  # the node whose rows are nearby
         while n_pending or (n_waiting and size // 2 + 1 < rules.max_leaves):
             if n_pending:
                 n_pending -= 1
                 index = work.pending[n_pending]
-                record = records[index]
-                node = _load_node(
-                    work, medians, record, targets, rules, rows, ranks.n_rows, min_weight
-                )
-                if node.impurity <= 0:
+                record, n = records[index], records[index].stop - records[index].start
+                if copied >= 0 and record.start >= records[copied].stop:
+                    copied = _leave(nearby, tree, copied)
+                if copied < 0 and _is_worth_copying(nearby, rules, n, record.depth):
+                    rows, copied = at(tree.rows, record.start), index
+                    move_in(work, nearby, ranks, targets, tree.places, tree.n_columns, rows, n)
+                if copied < 0:
+                    source = Source(ranks, targets, work.row_weights)
+                else:
+                    source = Source(nearby.ranks, nearby.targets, nearby.row_weights)
+                if not _split(work, medians, source, rules, tree, record):
                     continue
-                best = find_split(
-                    work, medians, node, record, ranks, places, rules, batch.n_columns
-                )
-                unit = gain_unit(node) * tree_weight
-                if best.gain + node.tolerance < rules.min_gain * unit:
-                    continue
-                record.gain = max(best.gain, 0.0) / unit
-                apply_split(work, best, record, ranks, places, rules, rows)
+                if work.tracks_positions and copied < 0:
+                    for i in range(record.start, record.stop):
+                        work.positions[tree.rows[i]] = i
                 if rules.max_leaves:  # best first: it waits until no other split gains more
                     _push(work.heap, n_waiting, index, records)
                     n_waiting += 1
@@ -89,18 +106,53 @@ def grow_trees(
             else:
                 n_waiting -= 1
                 index = _pop(work.heap, n_waiting, records)
-            _add_children(records, index, size, medians, ranks, targets, weights, rows)
+            _add_children(records, index, size, medians, ranks, targets, tree.weights, tree.rows)
             work.pending[n_pending], work.pending[n_pending + 1] = size + 1, size
             n_pending += 2
             size += 2
-        n_nodes[tree] = size
+        if copied >= 0:
+            _leave(nearby, tree, copied)
+        n_nodes[number] = size
+
+
+@inline
+def _is_worth_copying(nearby: Nearby, rules: Rules, n: int, depth: int) -> bool:
+    return (
+        _FEWEST_TO_COPY <= n <= nearby.ranks.n_rows and depth + _LEVELS_TO_REPAY <= rules.max_depth
+    )
+
+
+@inline
+def _leave(nearby: Nearby, tree: Tree, copied: int) -> int:
+    record = tree.records[copied]
+    move_out(nearby, at(tree.rows, record.start), record.stop - record.start)
+    return -1
+
+
+@inline
+def _split(
+    work: Work, medians: Medians | None, source: Source, rules: Rules, tree: Tree, record: Any
+) -> bool:
+    """Split a node, if it is worth it, and return whether it was."""
+    node, ranks = _load_node(work, medians, source, rules, tree, record), source.ranks
+    if node.impurity <= 0:
+        return False
+    best = find_split(work, medians, node, record, ranks, tree.places, rules, tree.n_columns)
+    unit = gain_unit(node) * tree.weight
+    if best.gain + node.tolerance < rules.min_gain * unit:
+        return False
+    record.gain = max(best.gain, 0.0) / unit
+    apply_split(work, best, record, ranks, tree.places, rules, tree.rows)
+    return True
 
 
 @inline
 def _start_tree(
-    work: Work, batch: Batch, tree: int, weights: Pointer, rows: Pointer, n: int, n_rows: int
-) -> int:
-    """Reset what the last tree left, and return the tree's weight as an integer."""
+    work: Work, batch: Batch, rules: Rules, tree: int, all_records: Array, n_rows: int
+) -> Tree:
+    """Reset what the last tree left, make the weights integers, and start the root."""
+    first, n = batch.starts[tree], batch.starts[tree + 1] - batch.starts[tree]
+    rows, weights = at(batch.rows, first), at(batch.weights, tree * n_rows)
     for i in range(batch.n_columns):
         column = work.order[i] = batch.columns[tree * batch.column_step + i]
         work.constant[2 * column + 1] = 0
@@ -119,7 +171,13 @@ def _start_tree(
     for i in range(n):
         work.row_weights[rows[i]] = max(int(weights[rows[i]] * scale), 1)
         tree_weight += work.row_weights[rows[i]]
-    return tree_weight
+    min_weight = max(1, math.ceil(rules.min_leaf_share * tree_weight * (1 - 1e-13)))
+    records, places = (
+        all_records[2 * first :],
+        at(batch.places, tree * batch.n_categorical * n_rows),
+    )
+    _start_node(records[0], batch.seeds[tree], 0, n, 0, 0, -math.inf, math.inf)
+    return Tree(records, rows, weights, places, batch.n_columns, tree_weight, min_weight)
 
 
 @inline
@@ -139,19 +197,13 @@ def _start_node(
 
 @inline
 def _load_node(
-    work: Work,
-    medians: Medians | None,
-    record: Any,
-    targets: Targets,
-    rules: Rules,
-    rows: Pointer,
-    n_rows: int,
-    min_weight: int,
+    work: Work, medians: Medians | None, source: Source, rules: Rules, tree: Tree, record: Any
 ) -> Node:
     """Make the node's entries. Its impurity is 0 if it is pure or may not be split."""
+    targets, n_rows, min_weight = source.targets, source.ranks.n_rows, tree.min_weight
     n, n_channels, scale, impurity = record.stop - record.start, targets.n_targets, 1.0, 0.0
     if record.depth < rules.max_depth and n >= max(rules.min_split, 2 * rules.min_leaf):
-        load_weights(work, at(rows, record.start), n)
+        load_weights(work, source.row_weights, at(tree.rows, record.start), n)
         if work.totals[WEIGHT] < 2 * min_weight:
             pass
         elif medians is not None:

@@ -74,9 +74,6 @@ def apply_split(
         first_right = where(is_right, minimum(keys, first_right), first_right)
     _write_rows(at(rows, start), lefts, n_left)
     _write_rows(at(rows, start + n_left), rights, n_right)
-    if work.tracks_positions:
-        for i in range(start, start + n):
-            work.positions[rows[i]] = i
 
     record.draw, record.low, record.high = draw, low, high
     record.last_left, record.first_right = largest(last_left), smallest(first_right)
