@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from threading import Thread
 from typing import Any, Literal, TypeVar
 
 import joblib
@@ -69,6 +70,31 @@ def thread_map(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def run_together(function: Callable[[int], object], n_tasks: int, threads: int) -> None:
+    """Call `function(i)` for each task. This thread works too, while the others are starting.
+
+    That suits tasks of under a millisecond. An error or Ctrl-C cancels those not yet started.
+    """
+    tasks, errors = iter(range(n_tasks)), list[BaseException]()
+
+    def work() -> None:
+        try:
+            for task in tasks:
+                if not errors:
+                    function(task)
+        except BaseException as error:
+            errors.append(error)
+
+    others = [Thread(target=work, name="bagkit") for _ in range(threads - 1)]
+    for thread in others:
+        thread.start()
+    work()
+    for thread in others:
+        thread.join()
+    if errors:
+        raise errors[0]
 
 
 def is_local(prefer: Preference) -> bool:

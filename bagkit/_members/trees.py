@@ -14,14 +14,14 @@ from bagkit._engine import trees as packed
 from bagkit._engine.layout import HARD, LEAF, NODES, SOFT, Trees
 from bagkit._engine.relabel import relabel
 from bagkit._members.base import Members, Outputs
-from bagkit._parallel import n_threads, thread_map
+from bagkit._parallel import n_threads, run_together
 from bagkit._typing import Array, Container, Estimator, Floats, Ints, Mask, State, Table
 
 if TYPE_CHECKING:
     from bagkit._engine.nodes import Nodes
     from bagkit._engine.predict import Predictor
 
-_WALKS_PER_THREAD = 20_000  # fewer take less time than starting a thread
+_WALKS_PER_THREAD = 10_000  # fewer take less time than starting a thread
 _WALKS_PER_TASK = 2**22  # Ctrl-C is noticed between tasks
 _CELLS_AT_ONCE = 2**22
 
@@ -147,8 +147,7 @@ class TreeMembers(Members):
         def add_rows(i: int) -> None:
             add(out, data, first, say, mask, mode, ends[i], ends[i + 1])
 
-        for _ in thread_map(add_rows, range(n_tasks), threads):
-            pass
+        run_together(add_rows, n_tasks, threads)
 
     def take(self, first: int, stop: int) -> Self:
         """Return members `first:stop`, without copying them."""
