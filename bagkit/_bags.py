@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
+from bagkit._checks import count_of
 from bagkit._data.targets import joint_classes
 from bagkit._data.weights import ClassStep
 from bagkit._members.base import Bag, Target
@@ -56,6 +56,28 @@ class Draw:
             rows = class_step.apply(rows, generator(self.seed, member, Stream.CLASS_STEP))
         return Bag(rows, self.columns(member), member_seed(self.seed, member), member)
 
+    def bags(self, which: range, class_step: ClassStep | None = None) -> list[Bag]:
+        """Return the bags of a run of members. Plain ones are drawn in a single call."""
+        is_plain = self._is_bootstrap and self.groups is None and self.kept is None
+        if not is_plain or self.on_pool or class_step is not None or which.step != 1:
+            return [self.bag(member, class_step) for member in which]
+        drawn = pick(self.n_units, self.size * len(which), True, self._row_generator(which.start))
+        return [
+            Bag(rows, self.columns(member), member_seed(self.seed, member), member)
+            for member, rows in zip(which, drawn.reshape(len(which), -1), strict=True)
+        ]
+
+    @property
+    def _is_bootstrap(self) -> bool:
+        return self.replace and self.sampler is None and self.quotas is None
+
+    def _row_generator(self, member: int) -> np.random.Generator:
+        if not self._is_bootstrap:
+            return generator(self.seed, member, Stream.ROWS)
+        rng = generator(self.seed, 0, Stream.ROWS)  # members take turns at one stream
+        rng.bit_generator.advance(member * self.size)  # type: ignore[attr-defined]
+        return rng
+
     def rows(self, member: int) -> Ints:
         """Return a member's drawn rows, with repeats."""
         if self.on_pool:
@@ -63,7 +85,7 @@ class Draw:
                 "fit_partitions drew these members' rows from samples of X that it does not keep, "
                 "so there is no estimators_samples_."
             )
-        rng = generator(self.seed, member, Stream.ROWS)
+        rng = self._row_generator(member)
         rows = self._units(rng)
         if self.groups is not None:
             order, bounds = self._rows_by_group
@@ -82,7 +104,7 @@ class Draw:
 
     def left_out(self, member: int) -> Mask:
         """Mark a member's out-of-bag rows. A row of zero weight is never one."""
-        units = self._units(generator(self.seed, member, Stream.ROWS))
+        units = self._units(self._row_generator(member))
         mask = np.ones(self.n_units, dtype=bool)
         mask[units] = False
         if hasattr(self.sampler, "left_out"):
@@ -173,13 +195,14 @@ def plan_rows(
     n_rows = len(target.y)
     n_units = n_rows if kept is None else len(rows)
     firsts: Any = slice(None)
+    n_given = n_rows if groups is None else int(groups.max()) + 1
     if groups is not None:
         _, firsts, groups = np.unique(groups[rows], return_index=True, return_inverse=True)
         n_units = len(firsts)
-    size = _count(max_samples, n_units)
-    if size > n_units and not bootstrap:
+    size = count_of(max_samples, n_units)
+    if size > n_given and not bootstrap:
         raise ValueError(
-            f"max_samples={max_samples} asks for more than the {n_units} "
+            f"max_samples={max_samples} asks for more than the {n_given} "
             f"{'rows' if groups is None else 'groups'} there are (n_samples={n_rows}). Lower it, "
             "or set bootstrap=True."
         )
@@ -187,7 +210,7 @@ def plan_rows(
         seed,
         n_rows,
         n_units,
-        size,
+        size if bootstrap else min(size, n_units),  # zero weights may leave fewer
         bool(bootstrap),
         kept=None if kept is None else _narrow(rows),
         groups=None if groups is None else _narrow(groups),
@@ -203,19 +226,6 @@ def plan_rows(
     return replace(draw, sampler=deepcopy(sampler), sampler_y=y)
 
 
-def _count(max_samples: float | None, n: int) -> int:
-    if max_samples is None:
-        return n
-    if isinstance(max_samples, Integral):
-        return int(max_samples)
-    return share_of(n, max_samples)
-
-
-def share_of(n: int, fraction: float) -> int:
-    """Return a fraction of n, rounded down but at least 1."""
-    return max(1, int(fraction * n))
-
-
 def _stratify(draw: Draw, classes: Ints, balanced: bool, max_samples: float | None) -> Draw:
     strata, is_mixed = classes, False
     if draw.groups is not None:
@@ -228,7 +238,7 @@ def _stratify(draw: Draw, classes: Ints, balanced: bool, max_samples: float | No
     level = _narrow(classes) if balanced and is_mixed else None
     if balanced and not is_mixed:
         rarest = int(sizes.min())
-        quota = max(1, _count(max_samples, rarest * len(sizes)) // len(sizes))
+        quota = max(1, count_of(max_samples, rarest * len(sizes)) // len(sizes))
         if quota > rarest and not draw.replace:
             raise ValueError(
                 f"max_samples={max_samples} asks for {quota} of each class, but the rarest has "

@@ -12,6 +12,7 @@ from bagkit._bags import Bags, Draw
 from bagkit._data.training import Training
 from bagkit._data.weights import ClassStep
 from bagkit._ensemble.out_of_bag import OutOfBag, Tally
+from bagkit._ensemble.scoring import perfect_outputs
 from bagkit._members.base import Members, Trainer
 from bagkit._parallel import is_local, n_workers, run_tasks, shared_blas, tasks_per_worker
 from bagkit._shipping import arrays_stay_on_workers
@@ -122,13 +123,7 @@ class Job:
             return math.inf
         variance = gaps[0] / gaps[1]
         seen = tally.counts > 0
-        errors = tally.estimate().outputs[seen]
-        layout, truth = self.data.target.outputs, self.data.target.encoded[seen]
-        if layout.classes is None:
-            errors -= truth
-        else:
-            starts = [span.start for span in layout.spans()]
-            errors[np.arange(len(errors))[:, None], truth + starts] -= 1
+        errors = (tally.estimate().outputs - perfect_outputs(self.data.target))[seen]
         losses = np.square(errors / unit).sum(axis=1) - variance / tally.counts[seen]
         floor = np.average(losses, weights=self._row_weights()[seen])
         if variance < 1e-24:  # the members agree, up to rounding
@@ -140,7 +135,7 @@ def _fit_batch(trainer: Trainer, draw: Draw, class_step: ClassStep | None, which
     step = max(1, _ROWS_PER_BATCH // draw.bag_size)
     step = min(step, trainer.batch_size(draw.bag_size) or step)
     runs = [which[start : start + step] for start in range(0, len(which), step)]
-    return join([trainer.fit([draw.bag(member, class_step) for member in run]) for run in runs])
+    return join([trainer.fit(draw.bags(run, class_step)) for run in runs])
 
 
 def cut(which: range, n_runs: int) -> list[range]:
