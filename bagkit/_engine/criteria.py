@@ -28,6 +28,7 @@ from bagkit._engine.lanes import (
     where,
 )
 from bagkit._engine.layout import CHANNELS, COUNT, POISSON, SQUARED, WEIGHT, WIDTH, Work
+from bagkit._engine.memory import at
 
 NO_GAIN = -math.inf
 _LOG_2 = math.log(2)
@@ -109,7 +110,7 @@ def score_cuts(work: Work, node: Node, n_cuts: int, direction: int) -> float:
 
 
 @inline
-def bound_buckets(work: Work, node: Node, first_cut: int, end: int) -> float:
+def bound_buckets(work: Work, node: Node, first_cut: int, end: int, last_name: int) -> float:
     """Write, at `c`, the most that any cut between cuts `c` and `c + 1` could gain. Return the top.
 
     A path through a bucket's entries rises no faster than the node's highest residual and by no
@@ -153,8 +154,14 @@ def bound_buckets(work: Work, node: Node, first_cut: int, end: int) -> float:
             bounds += peak
         if node.criterion == SQUARED:
             bounds *= (1.0 + first) * weight
-        # Empty buckets, and the lane past the last cut, hold no cut.
+        # Some hold no cut: empty ones, those past the last key, and those too near either end.
         is_bucket = (load(table, c + 1) > load(table, c)) & (lane_numbers() < end - 1 - c)
+        is_bucket &= load(work.cuts, c) < last_name
+        if node.min_leaf > 1:
+            counts = at(table, COUNT * stride + c)
+            is_bucket &= (
+                minimum(load(counts, 1), work.totals[COUNT] - load(counts, 0)) > node.min_leaf
+            )
         bounds = where(is_bucket, bounds, NO_GAIN)
         store(work.gains, c, bounds)
         top = maximum(bounds, top)

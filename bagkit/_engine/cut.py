@@ -79,9 +79,10 @@ def score_queued(work: Work, node: Node, best: Best, direction: int) -> Best:
 
 
 @inline
-def search_run(work: Work, node: Node, run: Run, direction: int, best: Best) -> Best:
+def search_run(work: Work, node: Node, run: Run, missing: int, direction: int, best: Best) -> Best:
     """Score or queue every cut of `run` that might be the best.
 
+    `missing` is -1 or 1 if the run's lowest or highest key stands for missing values, else 0.
     Cuts under a monotonic constraint are scored at once, so the queue must be empty for them.
     """
     n_tasks = 0
@@ -94,12 +95,15 @@ def search_run(work: Work, node: Node, run: Run, direction: int, best: Best) -> 
         else:
             by_order = run.n <= min(_SOME_ENTRIES, run.high - run.low)
             shift = 0 if by_order else _bucket_shift(work, run)
+            if shift:  # in a bucket, so many tied entries would only loosen its bound
+                low, high = run.low + (missing < 0), run.high - (missing > 0)
+                run = Run(run.first, run.n, low, high, run.base, run.name)
             end = tally_cells(work, node, run, start, shift, by_order)
         best = Best(best.gain, best.name, end)
         if shift or end > work.max_queued:
             best = score_queued(work, node, best, direction)
         bar = best.gain - node.tolerance
-        if shift and bound_buckets(work, node, start, end) > bar:
+        if shift and bound_buckets(work, node, start, end, run.name + run.high) > bar:
             n_tasks = _push_buckets(work, node, run, start, end, shift, bar, n_tasks)
 
         while True:
@@ -111,6 +115,7 @@ def search_run(work: Work, node: Node, run: Run, direction: int, best: Best) -> 
                 low, high = key_range(at(work.keys, task[_FIRST]), task[_N], -1)
                 if low < high:
                     run = Run(task[_FIRST], task[_N], low, high, at(task, TASK_HEAD), run.name)
+                    missing = 0
                     break
 
 
@@ -137,10 +142,11 @@ def _push_buckets(
         store(sizes, c, where(is_open, lane_numbers() * 0, -1))
         n_buckets += append(buckets, n_buckets, lane_numbers() + c, is_open)
     for i in range(0, run.n, WIDTH):
-        real = lane_numbers() < run.n - i
-        store(work.chosen, i, where(real, (load(keys, i) - run.low) >> shift, 0))
-    for i in range(0, run.n, WIDTH):
-        is_open = (pick(sizes, work.chosen, i) == 0) & (lane_numbers() < run.n - i)
+        some = load(keys, i)
+        inside = (lane_numbers() < run.n - i) & (some >= run.low) & (some <= run.high)
+        store(work.chosen, i, where(inside, (some - run.low) >> shift, end - start - 1))
+    for i in range(0, run.n, WIDTH):  # the last cell is never open
+        is_open = pick(sizes, work.chosen, i) == 0
         n_found += append(found, n_found, lane_numbers() + i, is_open)
     for i in range(n_found):
         sizes[work.chosen[found[i]]] += 1

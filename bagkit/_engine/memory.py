@@ -114,3 +114,18 @@ read_int32, _read_float32, _read_float64 = map(_reader, (types.int32, types.floa
 def read_float(source: Pointer, index: int, single: bool) -> float:
     """Return the float32, if `single`, or the float64 that starts at byte `index`."""
     return _read_float32(source, index) if single else _read_float64(source, index)
+
+
+@intrinsic
+def prefetch(_: Any, source: Any, index: Any) -> Any:
+    """Start to fetch `source[index]` into the second-level cache."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        address = address_of(context, builder, source, args[0], args[1], 1)
+        operands = [builder.bitcast(address, cgutils.voidptr_t), *map(cgutils.int32_t, (0, 2, 1))]
+        signature = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        hint = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(hint, operands)
+        return context.get_dummy_value()
+
+    return types.none(source, types.intp), build

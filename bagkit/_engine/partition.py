@@ -57,6 +57,8 @@ def apply_split(
     has_missing = low == MISSING
     if has_missing:
         low, high = key_range(work.keys, n, MISSING)
+        if cut < low and not rules.random_cuts:  # a threshold can't have only missing values left
+            cut, missing_left = high, False
         replace_key(work.keys, n, MISSING, low if missing_left else NOT_LISTED)
     if rules.random_cuts:
         cut = high if cut & 1 else cut >> 1

@@ -10,6 +10,7 @@ from bagkit._typing import Array, Table
 
 _BLOCK_CELLS = 2**16  # a block's keys should share the second-level cache with a tree
 _FEWEST_BLOCK_ROWS = 128
+_CACHED_NODES = 2**18  # as many as should stay in the last-level cache
 _COPIED_CELLS = 2**21  # at once, of a table that cannot be read where it lies
 _NO_MASK = np.empty(0, np.bool_)
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -26,6 +27,8 @@ class Predictor:
         sizes = (len(categorical), n_columns, n_columns.bit_length(), width)
         self._model = Model._make((*arrays, *sizes, scalar, self._depth))
         self._cells_per_row = n_columns + 1 + len(categorical)
+        per_tree = len(trees.links) // (len(trees.starts) - 1)
+        self._cached_trees = max(_CACHED_NODES // per_tree, n_columns // 2, 1)
         self._copied_rows = max(_COPIED_CELLS // self._cells_per_row, 1)
         cached_rows = max(_BLOCK_CELLS // self._cells_per_row, _FEWEST_BLOCK_ROWS)
         self._block_rows = min(cached_rows, self._copied_rows)
@@ -46,6 +49,15 @@ class Predictor:
         `out` is (n_rows, width) for their sum, or (n_trees, n_rows, width) for each one's. In the
         LEAF mode its width is 1.
         """
+        if stop - start > self._block_rows and len(say) > self._cached_trees:
+            for first in range(0, len(say), self._cached_trees):  # each block needs them again
+                some = slice(first, first + self._cached_trees)
+                part, picked = (
+                    out[some] if out.ndim == 3 else out,
+                    None if mask is None else mask[some],
+                )
+                self.add(part, X, first_tree + first, say[some], picked, mode, start, stop)
+            return
         if type(X) is np.ndarray and X.dtype in _FLOATS and X.flags.forc:
             self._walk(out, X, start, start, stop, first_tree, say, mask, mode)
             return

@@ -30,7 +30,7 @@ from bagkit._engine.layout import (
     Rules,
     Work,
 )
-from bagkit._engine.memory import Pointer, at
+from bagkit._engine.memory import Pointer, at, integer
 from bagkit._engine.random_cuts import cut_at_random
 from bagkit._engine.small import load_lane, tally_lanes
 from bagkit._engine.tally import Run
@@ -145,15 +145,17 @@ def _search_column(
             cut, high = cut_at_random(ranks, column, keys, n, low, high, fraction(bits)), low + 1
         name += 2 * cut - low
 
-    # Missing values go above all others and then, in a second pass, with the lowest.
+    # Missing values go above all others and then, in a second pass, below them. Alone on the left
+    # they repeat a cut of the first pass, which wins the tie, unless a constraint forbade it.
+    lowest = low - (column.direction == 0 and not rules.random_cuts)
     for left in range(2 if has_missing and low < high else 1):
         if has_missing:
-            replace_key(keys, n, high + 1 if left else MISSING, low if left else high + 1)
-        one = Run(
-            run.first, n, low, high + has_missing - left, run.base, name + left * MISSING_LEFT
-        )
+            replace_key(keys, n, high + 1 if left else MISSING, lowest if left else high + 1)
+        missing = lowest - low if left else integer(has_missing)
+        ends = low + min(missing, 0), high + max(missing, 0)
+        one = Run(run.first, n, ends[0], ends[1], run.base, name + left * MISSING_LEFT)
         if medians is None:
-            best = search_run(work, node, one, column.direction, best)
+            best = search_run(work, node, one, missing, column.direction, best)
         else:
             best = search_absolute(work, medians, node, one, column.direction, best)
     return best

@@ -130,13 +130,14 @@ def tally_cells(work: Work, node: Node, run: Run, end: int, shift: int, by_order
 
     With `by_order`, an entry's cell is instead the number of entries with a lower key.
 
-    Cells of several keys are buckets. An empty one comes first, to hold the base. For bounding the
-    gain inside them, a channel's negative residuals are also summed alone, `n_channels` planes on.
+    Cells of several keys are buckets. A cell before them holds the base and any keys just below
+    the run's range, and a cell after them any keys just above it. For bounding the gain inside
+    buckets, a channel's negative residuals are also summed alone, `n_channels` planes on.
     """
     keys, labels = at(work.keys, run.first), at(work.labels, run.first)
     weights, table, stride = at(work.fields, run.first), at(work.table, end), work.stride
     origin = run.low - (1 << shift if shift else 0)
-    n_cells = padded(run.n if by_order else ((run.high - origin) >> shift) + 1)
+    n_cells = padded(run.n if by_order else ((run.high - origin) >> shift) + 1 + (shift > 0))
     n_planes = CHANNELS + node.n_channels
     crowded = _COPIES * n_cells <= min(work.max_cells, run.n // n_planes * _COPIES)
     n_copies, places = _COPIES if crowded else 1, work.chosen
@@ -149,7 +150,9 @@ def tally_cells(work: Work, node: Node, run: Run, end: int, shift: int, by_order
     else:
         copy = (lane_numbers() & n_copies - 1) * n_cells
         for i in range(0, run.n, WIDTH):
-            store(places, i, ((load(keys, i) - origin) >> shift) + copy)
+            some = load(keys, i)
+            own = (minimum(some, run.high) - origin >> shift) + copy
+            store(places, i, where(some > run.high, own + 1, own))
         for c in range(0, n_cells, WIDTH):
             cuts = (widen(lane_numbers() + (c + 1)) << shift) + (origin - 1)
             store(work.cuts, end + c, minimum(cuts, run.high) + run.name)

@@ -14,11 +14,12 @@ import numpy as np
 from bagkit._engine.jit import inline, kernel_as_written
 from bagkit._engine.keys import key_of, value_of
 from bagkit._engine.layout import LEAF, MAX_PLACE, NAN_KEY, NODES, PLACES, SHARES, SOFT, ZERO_KEY
-from bagkit._engine.memory import Pointer, at, bits_float, integer, raw, read_float
+from bagkit._engine.memory import Pointer, at, bits_float, integer, prefetch, raw, read_float
 from bagkit._typing import Array
 
 N_WALKERS = 256
 _STEPS_PER_ROUND = 4
+_FEWEST_TO_FETCH, _NODES_PER_ROW = 1000, 16
 SCRATCH = 5 * N_WALKERS
 # How a step gets its key.
 _COMPLETE_KEYS, _KEYS, _VALUES = range(3)
@@ -104,6 +105,8 @@ def walk_rows(
                 walkers.trees[n], walkers.outs[n] = tree, first_out + row * width
                 n += raw(mask)[tree * n_rows + first_row + row] if mask.size else 1
             unseen = _place_levels(model, starts[PLACES], codes, n_block, start, stop, keys)
+            if tree + 1 < say.size:
+                _fetch_ahead(model, at(starts, 4), start, stop, n_block)
             start = stop if stop < n_block else 0
             tree += start == 0
             # The next tree ranks the categorical cells anew, so walkers cannot wait for it.
@@ -112,6 +115,16 @@ def walk_rows(
                 _descend(model, rows, keys, walkers, n, source if as_keys else _VALUES)
                 _add_leaves(model, walkers, n, first_tree, raw(say), mode, raw(out))
                 n = 0
+
+
+@inline
+def _fetch_ahead(model: Model, starts: Pointer, start: int, stop: int, n_rows: int) -> None:
+    """Fetch the next tree in step with the rows, if they are enough to visit most of it."""
+    first, n_nodes = starts[NODES], starts[4 + NODES] - starts[NODES]
+    if _FEWEST_TO_FETCH < n_nodes < _NODES_PER_ROW * n_rows:
+        for node in range(first + n_nodes * start // n_rows, first + n_nodes * stop // n_rows, 8):
+            prefetch(model.tests, node)
+            prefetch(model.links, node)
 
 
 @inline
@@ -183,7 +196,7 @@ def _descend(
     model: Model, rows: Rows, keys: Pointer, walkers: Walkers, n: int, source: int
 ) -> None:
     """Take each walker to its leaf."""
-    nodes, tags, n_steps = walkers.nodes, walkers.tags, model.first_steps
+    nodes, tags, n_steps, n_taken = walkers.nodes, walkers.tags, model.first_steps, 0
     while n:
         for _ in range(n_steps):
             if source == _COMPLETE_KEYS:  # a loop for each source, with the others' code left out
@@ -197,7 +210,8 @@ def _descend(
             node, tag = nodes[i], tags[i]
             walkers.leaves[tag >> 32], nodes[n_kept], tags[n_kept] = node, node, tag
             n_kept += model.links[node] != model.n_columns
-        n, n_steps = n_kept, _STEPS_PER_ROUND
+        n_taken += n_steps
+        n, n_steps = n_kept, max(_STEPS_PER_ROUND, n_taken >> 3)
 
 
 @inline

@@ -8,10 +8,11 @@ import numpy as np
 
 from bagkit._data.columns import Schema
 from bagkit._data.containers import is_mapped
-from bagkit._engine.layout import Problem, check_shape, read_only
+from bagkit._engine.layout import ABSOLUTE, Problem, check_shape, read_only
 from bagkit._members.base import Bag, Target, Trainer
 from bagkit._members.tree_params import (
     TREE_PARAMS,
+    columns_tried,
     criterion_of,
     directions_of,
     rules_of,
@@ -21,7 +22,9 @@ from bagkit._members.trees import TreeMembers, by_rows
 from bagkit._parallel import thread_map
 from bagkit._typing import Array, Container, Estimator, Floats, Table
 
-_CELLS_PER_BATCH = 2**16  # rows times trees; enough to hide the cost of a call from Python
+# Summed over a batch's trees: enough to hide the cost of a call from Python, and few enough that
+# Ctrl-C, which waits for the call, is answered within some tens of milliseconds.
+_ROWS_PER_BATCH, _CUTS_PER_BATCH = 2**16, 2**20
 #: Bags this many times smaller than X are ranked one by one. In memory, ranking all of X once is
 #: quicker unless they are tiny; on disk, it would read what no bag draws.
 _SMALL_BAG, _SMALL_BAG_ON_DISK = 100, 4
@@ -80,7 +83,10 @@ class TreeTrainer(Trainer):
         )
 
     def batch_size(self, bag_size: int) -> int:
-        return max(1, _CELLS_PER_BATCH // (bag_size if self.problem is None else len(self.y)))
+        n_rows = bag_size if self.problem is None else len(self.y)
+        n_tried = columns_tried(self.params["max_features"], self.schema.n_columns)
+        cuts_per_row = n_tried * self.outputs.n_targets * (16 if self.criterion == ABSOLUTE else 1)
+        return max(1, min(_ROWS_PER_BATCH, _CUTS_PER_BATCH // cuts_per_row) // n_rows)
 
     def fit(self, bags: Sequence[Bag]) -> TreeMembers:
         return self.fit_depths(bags, [self.params["max_depth"]])[0]
