@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
@@ -44,7 +45,8 @@ def kernel_as_written(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """Compile a helper into the kernels that call it. It is not for calling from Python."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    register = register_jitable(forceinline=True, pipeline_class=_HelperCompiler, **_OPTIONS)
+    return cast(Function, register(function))
 
 
 def intrinsic(typer: Callable[..., Any]) -> Callable[..., Any]:
@@ -60,6 +62,21 @@ class _PlainCompiler(Compiler):
             return super().compile_extra(func)
         finally:
             numba.config.OPT = usual
+
+
+class _HelperCompiler(Compiler):
+    def compile_extra(self, func: Any) -> Any:
+        self.state.library = _ForInlining(self.state.targetctx.codegen(), func.__qualname__)
+        return super().compile_extra(func)
+
+
+class _ForInlining(JITCodeLibrary):
+    """Skips the machine code that Numba would make of each helper, with all that it calls."""
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if not function.is_declaration and function.linkage.name == "external":
+                function.linkage = "available_externally"
 
 
 class _CachePerSignature(NullCache):

@@ -38,7 +38,7 @@ def spread_about(
             impurity += weight * (value - middle) * (value - middle)
         elif criterion == ABSOLUTE:
             impurity += weight * abs(value - middle)
-        elif value > 0:
+        elif value > 0 and middle > 0:  # a row may weigh too little to lift the mean off 0
             impurity += weight * value * math.log(value / middle)
     return max(impurity, 0.0)
 
