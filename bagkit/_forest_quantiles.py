@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+from bagkit._checks import is_flag
 from bagkit._ensemble.fitted import Fitted
 from bagkit._ensemble.growing import Job
 from bagkit._ensemble.out_of_bag import Estimate, OutOfBag
-from bagkit._ensemble.parameters import is_flag, require
+from bagkit._ensemble.parameters import require
 from bagkit._ensemble.quantiles import LeafTargets, check_quantiles
 from bagkit._ensemble.tasks import EnsembleRegressor
 from bagkit._members.trees import TreeMembers

@@ -1,6 +1,6 @@
 """The scikit-learn estimator checks that no ensemble of drawn rows can pass."""
 
-from bagkit._ensemble.parameters import is_integer
+from bagkit._checks import is_integer
 from bagkit._typing import Estimator
 
 

@@ -1,12 +1,20 @@
 """Check the parameters of scikit-learn's trees, and translate them for the engine."""
 
 import math
-from collections.abc import Callable
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from bagkit._checks import (
+    MAX_FEATURES,
+    Rule,
+    check,
+    count_of,
+    is_count,
+    is_fraction,
+    is_number,
+    one_of,
+)
 from bagkit._data.columns import Schema
 from bagkit._engine.layout import ABSOLUTE, LOG, MAX_ROWS, POISSON, SQUARED, Rules
 from bagkit._members.base import Outputs, Target
@@ -22,37 +30,27 @@ _VALUE_CRITERIA = {
 }
 
 
-def _count(least: int) -> Callable[[Any], bool]:
-    return lambda v: isinstance(v, Integral) and not isinstance(v, bool) and int(v) >= least
-
-
-def _number(low: float, high: float) -> Callable[[Any], bool]:
-    return lambda v: isinstance(v, Real) and not isinstance(v, bool) and low <= float(v) <= high
-
-
-def _fraction(value: Any) -> bool:
-    return not isinstance(value, Integral) and _number(math.ulp(0), 1)(value)
-
-
-def _one_of(*options: str | None) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, str | None) and value in options
-
-
-_NOT_NEGATIVE = ("a finite number of 0 or more", [_number(0, np.finfo(float).max)])
-_ALLOWED: dict[str, tuple[str, list[Callable[[Any], bool]]]] = {
-    "splitter": ('"best" or "random"', [_one_of("best", "random")]),
-    "max_depth": ("None or a whole number of 1 or more", [_one_of(None), _count(1)]),
-    "min_samples_split": ("a count of 2 or more, or a fraction in (0, 1]", [_count(2), _fraction]),
+_NOT_NEGATIVE: Rule = (lambda v: is_number(v) and v >= 0, "a finite number of 0 or more")
+_ALLOWED: dict[str, Rule] = {
+    "splitter": one_of("best", "random"),
+    "max_depth": (lambda v: v is None or is_count(v), "None or a whole number of 1 or more"),
+    "min_samples_split": (
+        lambda v: is_count(v, 2) or is_fraction(v),
+        "a count of 2 or more, or a fraction in (0, 1]",
+    ),
     "min_samples_leaf": (
+        lambda v: is_count(v) or (is_fraction(v) and v < 1),
         "a count of 1 or more, or a fraction in (0, 1)",
-        [_count(1), lambda value: _fraction(value) and value < 1],
     ),
-    "min_weight_fraction_leaf": ("a number from 0 to 0.5", [_number(0, 0.5)]),
-    "max_features": (
-        'a count of 1 or more, a fraction in (0, 1], "sqrt", "log2" or None',
-        [_count(1), _fraction, _one_of("sqrt", "log2", None)],
+    "min_weight_fraction_leaf": (
+        lambda v: is_number(v) and 0 <= v <= 0.5,
+        "a number from 0 to 0.5",
     ),
-    "max_leaf_nodes": ("None or a whole number of 2 or more", [_one_of(None), _count(2)]),
+    "max_features": MAX_FEATURES,
+    "max_leaf_nodes": (
+        lambda v: v is None or is_count(v, 2),
+        "None or a whole number of 2 or more",
+    ),
     "min_impurity_decrease": _NOT_NEGATIVE,
     "ccp_alpha": _NOT_NEGATIVE,
 }
@@ -62,12 +60,11 @@ TREE_PARAMS = ("criterion", *_ALLOWED, "monotonic_cst")
 def tree_params(class_name: str, given: dict[str, Any]) -> dict[str, Any]:
     """Return the checked parameters of a scikit-learn tree as plain values, and its "class"."""
     criteria = _CLASS_CRITERIA if class_name.endswith("Classifier") else _VALUE_CRITERIA
-    criterion = (f"one of {', '.join(map(repr, list(criteria)[:3]))}", [_one_of(*criteria)])
+    criterion = (one_of(*criteria)[0], one_of(*list(criteria)[:3])[1])  # the fourth is an old name
     params: dict[str, Any] = {"class": class_name}
-    for name, (wanted, tests) in {"criterion": criterion, **_ALLOWED}.items():
+    for name, rule in {"criterion": criterion, **_ALLOWED}.items():
         value = given[name]
-        if not any(test(value) for test in tests):
-            raise ValueError(f"{name} must be {wanted}. Got {value!r}.")
+        check(name, value, rule)
         params[name] = value.item() if isinstance(value, np.generic) else value
     if params["criterion"] == "friedman_mse":
         params["criterion"] = "squared_error"
@@ -121,10 +118,7 @@ def directions_of(params: dict[str, Any], schema: Schema, outputs: Outputs) -> A
 
 
 def columns_tried(max_features: Any, n_columns: int) -> int:
-    if max_features is None or isinstance(max_features, int):
-        return min(max_features or n_columns, n_columns)
-    of_all = {"sqrt": math.sqrt, "log2": math.log2}.get(max_features, lambda n: max_features * n)
-    return max(1, int(of_all(n_columns)))
+    return min(count_of(max_features, n_columns), n_columns)
 
 
 def rules_of(

@@ -10,7 +10,7 @@ import dask
 import numpy as np
 import pandas as pd
 
-from bagkit._bags import share_of
+from bagkit._checks import share_of
 from bagkit._data.containers import as_container, shape_of, take_rows
 from bagkit._data.targets import read_target
 from bagkit._partitions.survey import Partition, Survey, concatenate, flatten, kept_rows
