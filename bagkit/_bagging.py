@@ -4,26 +4,30 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn import clone
+from sklearn import clone, get_config
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils import Tags, assert_all_finite, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 
 from bagkit._bags import Draw
+from bagkit._checks import count_of, is_flag
 from bagkit._data.training import Training
 from bagkit._ensemble.base import Ensemble
 from bagkit._ensemble.base_models import Named, as_named, check_base_models, follow_tags, route
 from bagkit._ensemble.docstrings import documented
 from bagkit._ensemble.fitted import Fitted
-from bagkit._ensemble.parameters import count_columns, is_flag, require
+from bagkit._ensemble.growing import Job
+from bagkit._ensemble.out_of_bag import OutOfBag
+from bagkit._ensemble.parameters import require
 from bagkit._ensemble.scoring import as_margins
 from bagkit._ensemble.tasks import EnsembleClassifier, EnsembleRegressor
-from bagkit._members.any_estimator import AnyMembers, AnyTrainer
+from bagkit._members.any_estimator import AnyTrainer
 from bagkit._members.base import Members, Trainer
 from bagkit._members.chain import ChainMembers
 from bagkit._members.choose import fast_trainer
 from bagkit._members.column_settings import check_columns_can_be_sampled
+from bagkit._members.one_thread import one_blas_thread
 from bagkit._members.recipe import Recipe, uses_its_seed
 from bagkit._typing import Container, Estimator, Floats, Ints
 
@@ -83,7 +87,12 @@ class _Bagging(Ensemble):
             require(self, "max_features", lambda v: v is None or v == 1, f"1.0 {reason}")
             require(self, "bootstrap_features", lambda v: not v, f"False {reason}")
             return draw
-        count = count_columns(self.max_features, draw.n_columns, may_exceed=with_repeats)
+        count = count_of(self.max_features, draw.n_columns)
+        if count > draw.n_columns and not with_repeats:
+            raise ValueError(
+                f"max_features={count} is more than X has (n_features={draw.n_columns}). Lower it, "
+                "or give a fraction."
+            )
         if count == draw.n_columns and not with_repeats:
             return draw
         return replace(draw, columns_per_bag=count, replace_columns=with_repeats)
@@ -111,10 +120,20 @@ class _Bagging(Ensemble):
             check_columns_can_be_sampled(recipe.model, recipe.fit_params)
         return AnyTrainer(recipes, data.X, data.target, weights)
 
+    def _grow(self, job: Job) -> OutOfBag:
+        with one_blas_thread():  # other threads cannot change a limit that this one has set
+            return super()._grow(job)
+
     def _extend(self, old: Members, new: Members) -> Members:
-        if isinstance(old, AnyMembers) and isinstance(new, AnyMembers):
-            return AnyMembers.join([old, new])
-        return ChainMembers([old, new])  # fast members share data and settings, which may differ
+        return type(old).join([old, new]) if old.can_join(new) else ChainMembers([old, new])
+
+    def _check_metadata(self, params: dict[str, Any]) -> None:
+        if not get_config()["enable_metadata_routing"]:
+            raise ValueError(
+                f"Passing {min(params)!r} to a prediction is only supported if "
+                "enable_metadata_routing=True. Set that with sklearn.set_config."
+            )
+        self.get_metadata_routing().validate_metadata(method="predict", params=params)
 
     def _align(self, fitted: Fitted, X: Container) -> tuple[Container, int]:
         try:
@@ -164,8 +183,16 @@ class _Bagging(Ensemble):
     def get_metadata_routing(self) -> Any:
         """Return the routing: weights and groups stay here, the rest goes to the base models."""
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
-        mapping = MethodMapping().add(caller="fit", callee="fit")
-        return router.add(method_mapping=mapping, **dict(self._base_models()))
+        callers = ["predict"]
+        if self._classifies:
+            callers += ["predict_proba", "predict_log_proba", "decision_function"]
+        for name, model in self._base_models():
+            is_soft = self._classifies and self.voting != "hard" and hasattr(model, "predict_proba")
+            mapping = MethodMapping().add(caller="fit", callee="fit")
+            for caller in callers:
+                mapping.add(caller=caller, callee="predict_proba" if is_soft else "predict")
+            router.add(method_mapping=mapping, **{name: model})
+        return router
 
     def __sklearn_tags__(self) -> Tags:
         return follow_tags(super().__sklearn_tags__(), self._base_models())
@@ -257,7 +284,7 @@ class BaggingClassifier(EnsembleClassifier, _Bagging):
         self.sampler = sampler
 
     @available_if(_has_margins)  # type: ignore[untyped-decorator]
-    def decision_function(self, X: Container) -> Any:
+    def decision_function(self, X: Container, **params: Any) -> Any:
         """Return scores that agree with `predict`, if the base model has this method.
 
         They come from `predict_proba`, since the mean of the members' own margins can favour
@@ -267,13 +294,15 @@ class BaggingClassifier(EnsembleClassifier, _Bagging):
         ----------
         X : array, sparse matrix, frame or list of shape (n_rows, n_features)
             Rows with the columns used in `fit`.
+        **params : dict
+            Metadata that a bagged base model requests for predicting. This needs routing on.
 
         Returns
         -------
         ndarray of shape (n_rows,) or (n_rows, n_classes)
             For two classes, the second one's share minus the first one's. Otherwise the shares.
         """
-        fitted = self._require_fitted()
+        fitted = self._fitted_given(params)
         return as_margins(fitted.members.outputs, self._outputs(fitted, X))
 
 

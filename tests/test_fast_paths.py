@@ -69,4 +69,10 @@ def test_a_warm_start_equals_one_fit(model):
     whole, X, y = make(model)
     grown = clone(whole).set_params(n_estimators=12, warm_start=True).fit(X, y)
     grown.set_params(n_estimators=30).fit(X, y)
-    assert_allclose(outputs(grown, X), outputs(whole.fit(X, y), X), atol=1e-12)
+    assert_array_equal(outputs(grown, X), outputs(whole.fit(X, y), X))
+
+
+def test_a_warm_start_keeps_each_members_own_settings():
+    grown, X, y = make(Ridge(1.0), warm_start=True)
+    grown.fit(X, y).set_params(n_estimators=31, estimator=Ridge(50.0)).fit(X, y)
+    assert [grown[0].alpha, grown[30].alpha] == [1.0, 50.0]

@@ -201,3 +201,10 @@ def test_damaged_or_newer_state(classification, change, message):
     change(state)
     with pytest.raises(ValueError, match=message):
         BaggingClassifier().__setstate__(state)
+
+
+def test_bad_base_parameter_is_found_though_the_first_bags_hold_one_class():
+    X, y = np.arange(40.0)[:, None], np.arange(40) == 0
+    model = BaggingClassifier(LogisticRegression(C=-1), 60, max_samples=4, random_state=0)
+    with pytest.raises(ValueError, match="'C' parameter"):
+        model.fit(X, y)

@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.linear_model import LinearRegression, Ridge
 
 from bagkit._members.base import Bag, Outputs, Target
-from bagkit._members.linear import LinearMembers, LinearTrainer, trainer_for
+from bagkit._members.linear import _TOL_IS_CUTOFF, LinearMembers, LinearTrainer, trainer_for
 
 MODELS = [
     LinearRegression(),
@@ -80,8 +80,13 @@ def test_members_equal_scikit_learns(model, kind, elaborate):
             own[bag.rows], target_of(y).y[bag.rows], weights[bag.rows] if elaborate else None
         )
         expected, built = real.predict(own), members.estimator(bag.member)
-        assert_allclose(outputs.reshape(expected.shape), expected, rtol=1e-7, atol=1e-6)
-        assert_allclose(built.predict(own), expected, rtol=1e-7, atol=1e-6)
+        # Before 1.9, scikit-learn keeps directions so short that its counts and repeats differ.
+        rows, counts = np.unique(bag.rows, return_counts=True)
+        counts = counts * (weights[rows] if elaborate else 1.0)
+        again = clone(model).fit(own[rows], target_of(y).y[rows], counts)
+        slack = 1e-6 + (0 if _TOL_IS_CUTOFF else np.abs(again.predict(own) - expected).max())
+        assert_allclose(outputs.reshape(expected.shape), expected, rtol=1e-7, atol=slack)
+        assert_allclose(built.predict(own), expected, rtol=1e-7, atol=slack)
         assert vars(built).keys() == vars(real).keys()
         assert built.coef_.shape == real.coef_.shape
         assert getattr(built, "rank_", None) == getattr(real, "rank_", None)
@@ -90,6 +95,8 @@ def test_members_equal_scikit_learns(model, kind, elaborate):
 @pytest.mark.parametrize("model", [LinearRegression(), Ridge()], ids=repr)
 @pytest.mark.parametrize("kind", SHARED)
 def test_awkward_columns_stay_on_the_shared_factors(model, kind, monkeypatch):
+    if type(model) is LinearRegression and not _TOL_IS_CUTOFF:
+        pytest.skip("its cutoff is within rounding of zero, so such bags are solved alone")
     monkeypatch.delattr(LinearTrainer, "_fit_alone")
     X, y = make_data(kind)
     assert len(fit(model, X, y, draw(X))) == 6

@@ -90,3 +90,12 @@ def test_class_weights_of_several_targets_multiply():
 def test_bad_class_weight(bad):
     with pytest.raises(ValueError, match="class_weight"):
         Weights(None, bad, read_target([0, 1], 2, classify=True))
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_pasting_a_count_that_zero_weights_put_out_of_reach(regression, grouped):
+    X, y = regression
+    groups, count = (np.arange(240) // 2, 119) if grouped else (None, 239)
+    model = BaggingRegressor(bootstrap=False, max_samples=count, max_features=3)
+    model.fit(X, y, np.arange(240) >= 4, groups=groups)
+    assert_array_equal(np.sort(model.estimators_samples_[0]), np.arange(4, 240))

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.exceptions import NotFittedError
 
 from bagkit._bags import Bags, Draw, plan_rows
+from bagkit._checks import is_one_of
 from bagkit._data.containers import as_container, shape_of, take_rows
 from bagkit._data.names import align_columns, not_a_table
 from bagkit._data.training import Training, read_training
@@ -19,7 +20,7 @@ from bagkit._ensemble.combine import CELLS_AT_ONCE, ORDER_STATISTICS, Combiner
 from bagkit._ensemble.fitted import Estimators, Fitted, load_attributes, save_attributes
 from bagkit._ensemble.growing import Job, join, progress_bar
 from bagkit._ensemble.out_of_bag import Estimate, OutOfBag
-from bagkit._ensemble.parameters import check_shared_parameters, is_one_of
+from bagkit._ensemble.parameters import check_shared_parameters
 from bagkit._ensemble.scoring import as_predictions, score_outputs
 from bagkit._ensemble.warm_start import check_can_continue
 from bagkit._members.base import Members, Trainer
@@ -76,6 +77,10 @@ class Ensemble(MetaEstimatorMixin, BaseEstimator, ABC):
     def _extend(self, old: Members, new: Members) -> Members:
         """Append a warm start's members. X has the same columns, but may have other rows."""
         return join([old, new])
+
+    def _check_metadata(self, params: dict[str, Any]) -> None:
+        """Raise unless the members request these further arguments of a prediction."""
+        raise TypeError(f"{type(self).__name__} predicts from X alone, but got {min(params)!r}.")
 
     @abstractmethod
     def _study(
@@ -250,6 +255,14 @@ class Ensemble(MetaEstimatorMixin, BaseEstimator, ABC):
                 f"This {type(self).__name__} is not fitted yet. Call fit first."
             ) from None
 
+    def _fitted_given(self, params: dict[str, Any]) -> Fitted:
+        """Return the fit, with members that pass on a prediction's metadata."""
+        fitted = self._require_fitted()
+        if not params:
+            return fitted
+        self._check_metadata(params)
+        return replace(fitted, members=fitted.members.given(params))
+
     def _align(self, fitted: Fitted, X: Container) -> tuple[Container, int]:
         """Check X's columns, and return it with its number of rows."""
         if type(X) is not np.ndarray or not X.ndim:
@@ -261,7 +274,8 @@ class Ensemble(MetaEstimatorMixin, BaseEstimator, ABC):
         """Return the members' combined outputs, (n_rows, width)."""
         X, n_rows = self._align(fitted, X)
         members, combiner = fitted.members, fitted.combiner
-        if combiner.rule in ORDER_STATISTICS:
+        # Metadata may have an entry per row, so X then stays in one piece.
+        if combiner.rule in ORDER_STATISTICS and not members.metadata:
             step = max(1, CELLS_AT_ONCE // (len(members) * members.outputs.width))
             if n_rows > step:
                 blocks = np.split(np.arange(n_rows), range(step, n_rows, step))
@@ -275,20 +289,22 @@ class Ensemble(MetaEstimatorMixin, BaseEstimator, ABC):
                 )
         return combiner.combine(members, members.read(X), n_rows, self.n_jobs)
 
-    def predict(self, X: Container) -> Array:
+    def predict(self, X: Container, **params: Any) -> Array:
         """Predict the likeliest class of each row, or its value.
 
         Parameters
         ----------
         X : array, sparse matrix, frame or list of shape (n_rows, n_features)
             Rows with the columns used in `fit`.
+        **params : dict
+            Metadata that a bagged base model requests for predicting. This needs routing on.
 
         Returns
         -------
         ndarray of shape (n_rows,) or (n_rows, n_targets)
             The members' combined prediction. A tie goes to the first of the classes.
         """
-        fitted = self._require_fitted()
+        fitted = self._fitted_given(params)
         return as_predictions(fitted.members.outputs, self._outputs(fitted, X))
 
     def predict_members(self, X: Container) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from bagkit._bags import Bags
+from bagkit._checks import is_one_of
 from bagkit._data.weights import check_weights
 from bagkit._ensemble.base import Ensemble
 from bagkit._ensemble.calibration import METHODS, calibrate, cross_calibrate
@@ -15,7 +16,7 @@ from bagkit._ensemble.fitted import Fitted
 from bagkit._ensemble.growing import Job
 from bagkit._ensemble.intervals import Errors, Watched, half_widths_from
 from bagkit._ensemble.out_of_bag import Estimate, OutOfBag
-from bagkit._ensemble.parameters import is_one_of, require_option
+from bagkit._ensemble.parameters import require_option
 from bagkit._ensemble.scoring import as_predictions, as_probabilities
 from bagkit._ensemble.sets import Thresholds
 from bagkit._typing import Container, Floats
@@ -72,7 +73,7 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
             attributes["oob_decision_function_"] = shares
         return attributes
 
-    def predict_proba(self, X: Container) -> Any:
+    def predict_proba(self, X: Container, **params: Any) -> Any:
         """Return the members' mean probabilities, or under hard voting their shares of the votes.
 
         With `calibration`, they are calibrated.
@@ -81,29 +82,33 @@ class EnsembleClassifier(ClassifierMixin, Ensemble):
         ----------
         X : array, sparse matrix, frame or list of shape (n_rows, n_features)
             Rows with the columns used in `fit`.
+        **params : dict
+            Metadata that a bagged base model requests for predicting. This needs routing on.
 
         Returns
         -------
         ndarray of shape (n_rows, n_classes), or a list of one for each target
             The columns follow `classes_`.
         """
-        fitted = self._require_fitted()
+        fitted = self._fitted_given(params)
         return as_probabilities(fitted.members.outputs, self._outputs(fitted, X))
 
-    def predict_log_proba(self, X: Container) -> Any:
+    def predict_log_proba(self, X: Container, **params: Any) -> Any:
         """Return the logarithm of `predict_proba`.
 
         Parameters
         ----------
         X : array, sparse matrix, frame or list of shape (n_rows, n_features)
             Rows with the columns used in `fit`.
+        **params : dict
+            Metadata that a bagged base model requests for predicting. This needs routing on.
 
         Returns
         -------
         ndarray of shape (n_rows, n_classes), or a list of one for each target
             Minus infinity where no member gives a class any chance.
         """
-        shares = self.predict_proba(X)
+        shares = self.predict_proba(X, **params)
         with np.errstate(divide="ignore"):
             return list(map(np.log, shares)) if isinstance(shares, list) else np.log(shares)
 
@@ -210,8 +215,8 @@ class EnsembleRegressor(RegressorMixin, Ensemble):
             )
         else:
             raise ValueError(
-                "predict_interval needs errors to learn from. Fit with oob_score=True, or pass "
-                "residuals from rows that fit did not see."
+                "predict_interval needs errors to learn from. Fit with oob_score=True (merge drops "
+                "what that learns), or pass residuals from rows that fit did not see."
             )
         ends = np.stack([centre - widths, centre + widths], axis=1)
         return ends[..., 0] if n_targets == 1 else ends

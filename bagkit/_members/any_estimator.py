@@ -1,18 +1,22 @@
 """Members that are ordinary estimators, each fitted on its own slice of the caller's X."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn import config_context, get_config
 from sklearn.dummy import DummyClassifier
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
 from bagkit._data.containers import as_container, shape_of, take_columns, take_rows
 from bagkit._data.weights import count_rows, rows_in_proportion
 from bagkit._members.base import Bag, Members, Outputs, Target, Trainer
+from bagkit._members.one_thread import one_blas_thread, one_openmp_thread
 from bagkit._members.recipe import Recipe, scale_kernel
-from bagkit._parallel import n_threads, run_tasks, shared_blas, thread_map
+from bagkit._parallel import run_tasks, thread_map
 from bagkit._typing import Array, Container, Estimator, Floats, Ints, Mask, State
 
 _TEXTS_FOR_PROCESSES = 1000  # rows from which text is worth sending to other processes
@@ -47,8 +51,9 @@ class AnyMembers(Members):
         mask: Mask | None = None,
         n_jobs: int | None = None,
     ) -> Iterator[Floats]:
+        shared = (self.outputs, hard, dict(self.metadata))
         tasks = [
-            (self.members[member], data, None if mask is None else mask[i], self.outputs, hard)
+            (self.members[member], data, None if mask is None else mask[i], *shared)
             for i, member in enumerate(which)
         ]
         if self.n_columns is None and len(data) >= _TEXTS_FOR_PROCESSES:
@@ -56,9 +61,10 @@ class AnyMembers(Members):
             yield from run_tasks(_predict, tasks, n_jobs, "processes")
             return
         # On few cells a prediction is mostly Python, and threads would only contend for the lock.
-        if shape_of(data)[0] * (self.n_columns or 1) < _CELLS_FOR_THREADS:
+        cells = shape_of(data)[0] * (self.n_columns or 1)
+        if cells * _cost_per_cell(self.members[0].model) < _CELLS_FOR_THREADS:
             n_jobs = 1
-        with shared_blas(min(n_threads(n_jobs), len(tasks))):
+        with one_blas_thread():  # once, and from the thread that may own the caller's limit
             yield from thread_map(lambda task: _predict(*task), tasks, n_jobs)
 
     def estimator(self, member: int) -> Estimator:
@@ -79,6 +85,14 @@ class AnyMembers(Members):
                 np.add.at(total, columns, weight * values / values.sum())
         return total / total.sum() if total.any() else total
 
+    def given(self, metadata: dict[str, Any]) -> Members:
+        informed = AnyMembers(self.members, self.outputs, self.n_columns)
+        informed.metadata = metadata
+        return informed
+
+    def can_join(self, other: Members) -> bool:
+        return isinstance(other, AnyMembers)
+
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
         members = [member for part in parts for member in part.members]
@@ -98,8 +112,29 @@ class AnyMembers(Members):
         return cls(members, outputs, state["n_columns"])
 
 
+def _cost_per_cell(model: Estimator) -> float:
+    """An SVM compares each row with every support vector, and does so without the lock."""
+    while isinstance(model, Pipeline):
+        model = model[-1]
+    return 1 + len(model.support_) / 10 if hasattr(model, "n_support_") else 1
+
+
+def _call(model: Estimator, method: str, X: Container, metadata: dict[str, Any]) -> Any:
+    if metadata:
+        mapping = MethodMapping().add(caller=method, callee=method)
+        router = MetadataRouter(owner="Bagging").add(model=model, method_mapping=mapping)
+        metadata = router.route_params(caller=method, params=metadata)["model"][method]
+    return getattr(model, method)(X, **metadata)
+
+
+@one_blas_thread()
 def _predict(
-    member: Member, X: Container, mask: Mask | None, outputs: Outputs, hard: bool
+    member: Member,
+    X: Container,
+    mask: Mask | None,
+    outputs: Outputs,
+    hard: bool,
+    metadata: dict[str, Any],
 ) -> Floats:
     if mask is not None:
         if not mask.any():
@@ -107,7 +142,9 @@ def _predict(
         X = take_rows(X, np.flatnonzero(mask))
     X = take_columns(X, member.columns)
     if outputs.classes is None:
-        return np.asarray(member.model.predict(X), dtype=np.float64).reshape(-1, outputs.width)
+        return np.asarray(_call(member.model, "predict", X, metadata), dtype=np.float64).reshape(
+            -1, outputs.width
+        )
 
     def places(classes: Array, labels: Array) -> Ints:
         if member.codes is not None:
@@ -121,11 +158,13 @@ def _predict(
     shares = np.zeros((n_rows, outputs.width))
     targets = [(shares[:, s], c) for s, c in zip(outputs.spans(), outputs.classes, strict=True)]
     if hard or not hasattr(member.model, "predict_proba"):
-        predicted = np.asarray(member.model.predict(X)).reshape(n_rows, len(targets))
+        predicted = np.asarray(_call(member.model, "predict", X, metadata)).reshape(
+            n_rows, len(targets)
+        )
         for (part, classes), labels in zip(targets, predicted.T, strict=True):
             part[np.arange(n_rows), places(classes, labels)] = 1.0
         return shares
-    proba = member.model.predict_proba(X)
+    proba = _call(member.model, "predict_proba", X, metadata)
     if len(targets) == 1:
         classes = outputs.classes[0]
         shares[:, places(classes, getattr(member.model, "classes_", classes))] = proba
@@ -153,13 +192,20 @@ class AnyTrainer(Trainer):
 
     def fit(self, bags: Sequence[Bag]) -> AnyMembers:
         members = []
+        checked = set()  # recipes whose parameters have passed scikit-learn's slow checks
         for bag in bags:
             recipe = self.recipes[bag.member % len(self.recipes)]
             # Parameters can reach a nested model only through routing. Without any, it is switched
             # off, so that the same members come out whether it is on or not.
             routed = get_config()["enable_metadata_routing"] and bool(recipe.fit_params)
-            with config_context(enable_metadata_routing=routed):
+            skip = recipe in checked or None
+            with (
+                one_blas_thread(),
+                config_context(enable_metadata_routing=routed, skip_parameter_validation=skip),
+            ):
                 members.append(self._fit_one(recipe, bag, routed))
+            if not isinstance(members[-1].model, DummyClassifier):
+                checked.add(recipe)
         return AnyMembers(members, self.target.outputs, shape_of(self.data)[1])
 
     def _fit_one(self, recipe: Recipe, bag: Bag, routed: bool) -> Member:
@@ -187,7 +233,8 @@ class AnyTrainer(Trainer):
             given = params.get(weight_key)
             params[weight_key] = weights if given is None else weights * np.asarray(given)
             scale_kernel(model, X, params[weight_key])
-        model.fit(X, y, **params)
+        with one_openmp_thread() if recipe.varies_with_threads else nullcontext():
+            model.fit(X, y, **params)
         return Member(model, columns, codes)
 
     def _rows_and_weights(

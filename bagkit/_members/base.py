@@ -5,8 +5,9 @@ class in classification, with the classes of several targets side by side.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -78,6 +79,7 @@ class Members(ABC):
 
     kind: ClassVar[str]  # names the class in saved state
     outputs: Outputs
+    metadata: Mapping[str, Any] = MappingProxyType({})  # for one prediction; never saved
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -122,6 +124,14 @@ class Members(ABC):
         """Return the members' mean importances, over all columns."""
         raise AttributeError("The members of this ensemble have no feature_importances_.")
 
+    def given(self, metadata: dict[str, Any]) -> "Members":
+        """Return members that pass on to their models what these request of `metadata`."""
+        return self
+
+    def can_join(self, other: "Members") -> bool:
+        """Tell whether `join` also takes these members of another fit."""
+        return False
+
     @classmethod
     @abstractmethod
     def join(cls, parts: list[Self]) -> Self:
@@ -141,7 +151,7 @@ class Trainer(ABC):
     """The training data, prepared once for one kind of member. It travels to the workers."""
 
     prefer: ClassVar[Literal["threads", "processes"]]
-    uses_blas: ClassVar[bool] = True  # if so, threads that call `fit` share out the BLAS threads
+    uses_blas: ClassVar[bool] = False
     data: Container  # the training rows as `Members.read` would return them
 
     @abstractmethod

@@ -1,7 +1,7 @@
 """Members from several fits, which may differ in kind, training data and classes."""
 
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -95,6 +95,11 @@ class ChainMembers(Members):
         ]
         total: Floats = np.sum(shares, axis=0)
         return total / total.sum() if total.any() else total
+
+    def given(self, metadata: dict[str, Any]) -> Members:
+        informed = ChainMembers([part.given(metadata) for part in self.parts], self.outputs)
+        informed.metadata = metadata
+        return informed
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:

@@ -6,42 +6,17 @@ the many of sqrt(W) Z, and hence the same solutions. Q'WQ is close to the identi
 collinear or badly scaled X is, so nothing is lost as it would be in X'WX.
 """
 
-from threading import Lock
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from bagkit._typing import Array, Floats, Ints
 
 _BLOCK_VALUES = 2**16  # a block of rows stays in the processor's cache
 _NEGLIGIBLE = 1e-13  # a direction this much shorter than the longest is rounding error
 _MAX_CONDITION = 1e4  # of Q'WQ; the answer loses at most this many rounding errors
+_SHORTEST_KEPT = 1e-8  # beside the longest direction; a shorter one magnifies rounding too much
 _HIGH_LEVERAGE = 0.1
-
-
-class _OneBlasThread:
-    """Holds BLAS to one thread while any caller is inside. Its rounding depends on their number."""
-
-    def __init__(self) -> None:
-        self._lock, self._callers = Lock(), 0
-        self._blas = ThreadpoolController().select(user_api="blas")
-        self._limit: Any = None
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._callers:
-                self._limit = self._blas.limit(limits=1)
-            self._callers += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            self._callers -= 1
-            if not self._callers:
-                self._limit.restore_original_limits()
-
-
-one_blas_thread = _OneBlasThread()
 
 
 class Basis(NamedTuple):
@@ -124,14 +99,16 @@ def solve_minimum_norm(
 ) -> tuple[Floats, Floats] | None:
     """Return the coefficients and singular values, ignoring those below `cutoff` x the largest.
 
-    Return None if rounding decides on which side one falls. It may move them by `precision` times
-    the largest, plus `noise`.
+    Return None if rounding decides on which side one falls, or would show in the result. It may
+    move them by `precision` times the largest, plus `noise`.
     """
     U, singular, Vt = np.linalg.svd(A, full_matrices=False)
     limit = cutoff * singular[0]
     if (np.abs(singular - limit) <= precision * singular[0] + noise).any():
         return None
     kept = singular > limit
+    if (singular[kept] < _SHORTEST_KEPT * singular[0]).any():
+        return None
     return Vt[kept].T @ (U[:, kept].T @ b / singular[kept, None]), singular
 
 

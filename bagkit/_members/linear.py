@@ -11,6 +11,7 @@ from bagkit._data.weights import count_rows
 from bagkit._members import least_squares
 from bagkit._members.base import Bag, Members, Outputs, Target, Trainer
 from bagkit._members.dense import Recipe, are_indices, read_training, require
+from bagkit._members.one_thread import one_blas_thread
 from bagkit._typing import Array, Container, Estimator, Floats, Ints, Mask, State, Table
 
 # Before 1.9, `LinearRegression` chose its own cutoff for singular values.
@@ -62,7 +63,8 @@ class LinearMembers(Members):
     ) -> Iterator[Floats]:
         for i, member in enumerate(which):
             # Predicting every row is quicker than copying out the picked ones.
-            outputs = data @ self._coefs[member] + self._intercepts[member]
+            with one_blas_thread():
+                outputs = data @ self._coefs[member] + self._intercepts[member]
             yield outputs if mask is None else outputs[mask[i]]
 
     def accumulate(
@@ -81,7 +83,8 @@ class LinearMembers(Members):
                 total += np.where(mask[i, :, None], say[i] * outputs, 0.0)
             return
         run = slice(which.start, which.stop, which.step)
-        total += data @ np.einsum("m,mct->ct", say, self._coefs[run])
+        with one_blas_thread():
+            total += data @ np.einsum("m,mct->ct", say, self._coefs[run])
         total += np.einsum("m,mt->t", say, self._intercepts[run])
 
     def estimator(self, member: int) -> Estimator:
@@ -97,6 +100,10 @@ class LinearMembers(Members):
         else:
             model.singular_, model.rank_ = fit.singular.copy(), fit.rank
         return self._recipe.named(model, fit.columns)
+
+    def can_join(self, other: Members) -> bool:
+        is_linear = isinstance(other, LinearMembers)
+        return is_linear and other.to_state()["recipe"] == self._recipe.to_state()
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
@@ -137,11 +144,11 @@ class LinearTrainer(Trainer):
         self.basis = None
         if share:
             centre = bool(recipe.params["fit_intercept"])
-            with least_squares.one_blas_thread:
+            with one_blas_thread():
                 self.basis = least_squares.shared_basis(self.data, target.encoded, centre=centre)
 
     def fit(self, bags: Sequence[Bag]) -> LinearMembers:
-        with least_squares.one_blas_thread:
+        with one_blas_thread():
             fits = [self._fit_shared(bag) or self._fit_alone(bag) for bag in bags]
         return LinearMembers(self.recipe, fits, self.target.outputs)
 

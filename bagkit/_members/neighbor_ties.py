@@ -5,17 +5,16 @@ the size of the batch and on the shape of the matrix product that the row is par
 """
 
 from functools import cache
-from typing import Any
 
 import joblib
 import numpy as np
 from scipy.sparse import issparse
 from sklearn import get_config
-from threadpoolctl import ThreadpoolController
 
 from bagkit._members.base import Outputs
 from bagkit._members.dense import distinct
 from bagkit._members.neighbor_search import uses_brute_force
+from bagkit._members.one_thread import libraries, one_openmp_thread
 from bagkit._typing import Estimator, Floats, Ints, Table
 
 
@@ -37,7 +36,7 @@ def ask(member: Estimator, data: Table, batch: Ints, tied: Ints, outputs: Output
     places = np.concatenate([places, len(filled) + late - last])
     if not threads_for(len(batch), member.n_samples_fit_):
         return _outputs(member, data[batch[asked]], outputs)[places]
-    with _openmp().limit(limits=1):  # holds for this thread alone
+    with one_openmp_thread():
         return _outputs(member, data[batch[asked]], outputs)[places]
 
 
@@ -49,7 +48,7 @@ def threads_for(batch_size: int, bag_size: int) -> int:
     chunk = get_config()["pairwise_dist_chunk_size"]
     if min(batch_size, bag_size) <= chunk:
         return 0
-    limits = [library.num_threads for library in _openmp().lib_controllers]
+    limits = [library.num_threads for library in libraries("openmp").lib_controllers]
     threads: int = min(_physical_cores(), min(limits, default=1))
     return threads if batch_size > min(bag_size, 4 * chunk * threads) else 0
 
@@ -66,11 +65,6 @@ def _outputs(member: Estimator, rows: Table, layout: Outputs) -> Floats:
     for span, share, codes in zip(layout.spans(), shares, seen, strict=True):
         outputs[:, span.start + codes] = share
     return outputs
-
-
-@cache
-def _openmp() -> Any:
-    return ThreadpoolController().select(user_api="openmp")
 
 
 @cache

@@ -18,7 +18,8 @@ from bagkit._members.base import Bag, Members, Outputs, Target, Trainer
 from bagkit._members.dense import Recipe, are_indices, distinct, read_training, require
 from bagkit._members.neighbor_search import Lists, Search, power, uses_brute_force
 from bagkit._members.neighbor_ties import ask, threads_for
-from bagkit._parallel import n_threads, shared_blas, thread_map
+from bagkit._members.one_thread import one_blas_thread
+from bagkit._parallel import n_threads, thread_map
 from bagkit._typing import Array, Container, Estimator, Floats, Ints, Mask, State, Table
 
 _WIDENINGS = (1, 4, 16)  # a row whose list runs short gets one this many times as long
@@ -113,7 +114,8 @@ class NeighborMembers(Members):
         wanted = every_row if mask is None else np.flatnonzero(mask.any(axis=0))
         # The shared search costs about as much as that of two members with full bags.
         share = not issparse(data) and sum(map(len, self._bags)) >= 2 * len(self._points)
-        found = self._lists(data, wanted, which, n_jobs) if share else []
+        with one_blas_thread():
+            found = self._lists(data, wanted, which, n_jobs) if share else []
 
         def predict(i: int) -> Floats:
             picked, slots = every_row, every_row
@@ -141,7 +143,7 @@ class NeighborMembers(Members):
         if uses_brute_force(self._model, len(self._bags[0]), self._recipe.n_features):
             # That search takes all cores in scikit-learn, whatever `n_jobs` is.
             threads = max(threads, threads_for(n_rows, len(self._bags[0])))
-        with shared_blas(threads):
+        with one_blas_thread():
             yield from thread_map(predict, range(len(which)), threads)
 
     def accumulate(

@@ -48,6 +48,9 @@ _SEED_IS_IDLE: dict[str, dict[str, tuple[Any, ...]]] = {
     "SVC": {"probability": (False, "deprecated")},
 }
 
+# Their sums or ties depend on the number of OpenMP threads. Boosting keeps all of its threads.
+_VARY_WITH_THREADS = ("sklearn.cluster", "sklearn.mixture", "sklearn.neighbors")
+
 
 def tags_of(model: Estimator) -> Tags | None:
     """Return a model's tags, or None if it only looks like a scikit-learn estimator."""
@@ -72,6 +75,8 @@ class Recipe:
             or (_leaf(key) in ("priors", "class_prior") and value is not None)
         ]
         self.holds_rows_out = any(_holds_rows_out(key, params) for key in params)
+        modules = [type(part).__module__ for part in (model, *params.values())]
+        self.varies_with_threads = any(name.startswith(_VARY_WITH_THREADS) for name in modules)
         tags = tags_of(model)
         self.pairwise = tags is not None and tags.input_tags.pairwise
         # Tags are trusted only on scikit-learn's own models with no other model inside.
