@@ -16,7 +16,7 @@ from bagkit._ensemble.growing import Job
 from bagkit._ensemble.tasks import EnsembleClassifier
 from bagkit._forest_docstrings import FOREST
 from bagkit._forest_quantiles import QuantileForest
-from bagkit._members.tree_params import tree_params
+from bagkit._members.tree_params import TREE_PARAMS, tree_params
 from bagkit._members.tree_trainer import TreeTrainer
 from bagkit._members.trees import TreeMembers
 from bagkit._typing import Container, Estimator, Floats, Ints, State, Table
@@ -32,6 +32,14 @@ class Forest(Ensemble):
 
     _tree_class: ClassVar[str]  # the scikit-learn tree that a member stands for
     _splitter: ClassVar[str]
+
+    #: The parameters that a forest shares with its trees.
+    estimator_params = (*(name for name in TREE_PARAMS if name != "splitter"), "random_state")
+
+    @property
+    def estimator(self) -> Estimator:
+        """The scikit-learn tree that the members stand for, with its default parameters."""
+        return _unfitted_tree({"class": self._tree_class})
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments, given its `locals()`."""
@@ -146,8 +154,6 @@ class Forest(Ensemble):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
-        if tags.classifier_tags is not None:
-            tags.classifier_tags.multi_label = True
         return tags
 
 
@@ -155,9 +161,14 @@ class _ForestClassifier(EnsembleClassifier, Forest):
     def _class_weight(self) -> Any:
         return self.class_weight
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
 
 class _ForestRegressor(QuantileForest, Forest):
-    pass
+    class_weight = None  # as in scikit-learn, where it is no parameter either
 
 
 @documented(**FOREST)

@@ -7,8 +7,10 @@ import pytest
 import sklearn.ensemble
 import sklearn.tree
 from numpy.testing import assert_allclose, assert_array_equal
+from packaging.version import Version
 from sklearn.datasets import load_breast_cancer, load_digits, make_friedman1
 from sklearn.model_selection import train_test_split
+from sklearn.utils import estimator_html_repr, get_tags
 
 import bagkit
 
@@ -27,6 +29,8 @@ def classifies(criterion):
 
 def fit_both(criterion, n_targets=1, n_classes=3, **params):
     """Fit our tree and scikit-learn's. Random weights and large leaves leave no ties."""
+    if criterion == "absolute_error" and Version(sklearn.__version__) < Version("1.8"):
+        pytest.skip("older scikit-learn misses the best split by weighted absolute error")
     rng = np.random.default_rng(3)
     X = rng.normal(size=(600, 4)).astype(np.float32)
     y = np.exp(X @ rng.normal(size=(4, n_targets)) / 3 + rng.normal(size=(600, n_targets)) / 2)
@@ -193,3 +197,30 @@ def test_poisson_needs_counts(y):
 def test_unknown_fit_parameters_are_refused():
     with pytest.raises(TypeError, match="sample_weights"):
         bagkit.RandomForestRegressor().fit(np.eye(3), [1, 2, 3], sample_weights=[1, 1, 1])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_code_written_for_scikit_learn_finds_what_it_looks_for(name, classification):
+    X, y = classification
+    ours, theirs = (getattr(library, name)(3).fit(X, y) for library in (bagkit, sklearn.ensemble))
+    assert [a for a in dir(theirs) if a[0] != "_" and hasattr(theirs, a) > hasattr(ours, a)] == []
+    assert set(ours.estimator_params) == set(theirs.estimator_params)
+    assert repr(ours) == repr(theirs)
+    assert repr(ours.estimator) == repr(theirs.estimator)
+    assert name in estimator_html_repr(ours)
+    for part in ("target_tags", "classifier_tags", "regressor_tags"):
+        assert getattr(get_tags(ours), part) == getattr(get_tags(theirs), part)
+
+    trees = ours.estimators_
+    seeds = [tree.random_state for tree in trees]
+    for joined in (trees + trees, trees[:] + trees, trees + trees.copy()):
+        assert [tree.random_state for tree in joined] == seeds * 2
+    with pytest.raises(IndexError, match="no member 3 among 3"):
+        trees[3]
+
+
+def test_a_warm_start_names_a_column_that_changed_kind():
+    forest = bagkit.RandomForestRegressor(2, warm_start=True).fit([["a"], ["b"]], [0, 1])
+    with pytest.raises(ValueError, match=r"column 0 holds \(numbers; text as categories\)"):
+        forest.set_params(n_estimators=3).fit([[1], [2]], [0, 1])
+    assert len(forest) == 2

@@ -48,7 +48,7 @@ def fit(model):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.normal(size=(120, 3)), columns=["a", "b", "c"])
     y = X.a + X.b
-    if getattr(model, "estimator", None) is None:
+    if model.get_params().get("estimator") is None:
         X = X.assign(town=rng.choice(["x", "y", "z"], 120)).mask(rng.random((120, 4)) < 0.1)
     if is_classifier(model):
         y = pd.Series(np.array(["low", "mid", "high"])[np.digitize(y, [-0.5, 0.5])])
@@ -246,6 +246,14 @@ def test_trees_that_pass_the_checksum_still_cannot_crash(model, rng):
             assert len(restored.predict_contributions(X)) == len(X)
         trees[name] = sound
     assert 25 < n_refused < 225
+
+
+def test_names_that_pass_the_checksum_must_still_fit_the_columns():
+    model = fit(FORESTS[0])[0]
+    state = model.__getstate__()
+    state["_fitted"]["labels"] = state["_fitted"]["labels"][:-1]
+    with pytest.raises(ValueError, match="damaged: its column names"):
+        restore(model, state | {"_checksum": checksum(state)})
 
 
 def test_a_newer_format_asks_for_an_upgrade():

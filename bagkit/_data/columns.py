@@ -183,9 +183,11 @@ class Schema:
             parts = [schema.levels[j] for schema in schemas if j in schema.levels]
             held = frozenset[ValueKind]().union(*(part.kinds for part in parts))
             if len(found) > 1 or (parts and all(part.kinds != held for part in parts)):
+                ways = {_PLURALS[kind] for kind in found - {"category"}}
+                ways |= {f"{_in_words(part.kinds)} as categories" for part in parts}
                 raise ValueError(
-                    f"The parts differ in what {first.label(j)} holds "
-                    f"({', '.join(sorted({*found, *held}))}). Give it one type in all of them."
+                    f"The data sets differ in what {first.label(j)} holds "
+                    f"({'; '.join(sorted(ways))}). Give it one type in all of them."
                 )
             kinds.append(found.pop() if found else "empty")
             if parts:

@@ -1,6 +1,6 @@
 """All that a fitted ensemble predicts from, and its saved form."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -76,13 +76,15 @@ class Fitted:
         if state["rule"] not in AVERAGES + ORDER_STATISTICS:
             raise ValueError(f"it combines members by the unknown rule {state['rule']!r}")
         combiner = Combiner(state["rule"], weights)
-        described = (state["n_columns"], state["labels"], state["fingerprint"])
+        n_columns, labels = state["n_columns"], state["labels"]
+        if labels is not None and labels.shape != (n_columns,):
+            raise ValueError("its column names do not fit its columns")
         optional = {
             name: kind.from_state(state[name], members)
             for name, kind in _OPTIONAL.items()
             if name in state
         }
-        return cls(members, combiner, bags, *described, **optional)
+        return cls(members, combiner, bags, n_columns, labels, state["fingerprint"], **optional)
 
 
 def save_attributes(attributes: Mapping[str, Any]) -> State:
@@ -128,10 +130,23 @@ class Estimators(Sequence[Estimator]):
         return len(self._members)
 
     def __getitem__(self, index: Any) -> Any:
-        chosen = range(len(self))[index]
+        try:
+            chosen = range(len(self))[index]
+        except IndexError:
+            raise IndexError(f"There is no member {index} among {len(self)}.") from None
         if isinstance(chosen, range):
             return [self._members.estimator(member) for member in chosen]
         return self._members.estimator(chosen)
+
+    def __add__(self, others: Iterable[Estimator]) -> list[Estimator]:
+        return [*self, *others]
+
+    def __radd__(self, others: Iterable[Estimator]) -> list[Estimator]:
+        return [*others, *self]
+
+    def copy(self) -> list[Estimator]:
+        """Return all members in a list."""
+        return list(self)
 
     def __repr__(self) -> str:
         return f"<{len(self)} fitted members, the first {self[0]!r}>"
