@@ -21,10 +21,15 @@ def as_rows(columns):
     return [list(row) for row in zip(*columns.values(), strict=True)]
 
 
+def nullable_frame(columns):
+    with np.errstate(invalid="ignore"):  # pandas 2 tries each column as integers, infinities too
+        return pd.DataFrame(columns).convert_dtypes()
+
+
 CONTAINERS = {
     "pandas": pd.DataFrame,
     "pandas-object": lambda columns: pd.DataFrame(columns, dtype=object),
-    "pandas-nullable": lambda columns: pd.DataFrame(columns).convert_dtypes(),
+    "pandas-nullable": nullable_frame,
     "pandas-arrow": lambda columns: pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype),
     "pandas-to-numpy": lambda columns: pd.DataFrame(columns).to_numpy(),
     "polars": pl.DataFrame,
@@ -263,6 +268,12 @@ def test_numbers_and_dates_kept_as_text_are_refused_until_named(pattern):
         Schema.learn(X)
     assert Schema.learn(X, ["c"])[0].n_levels[0] == 51
     assert Schema.learn(X.astype("category"))[0].n_levels[0] == 51
+
+
+@pytest.mark.parametrize("culprit", ["#DIV/0!", "about 22", "\uff12\uff12"])
+def test_the_cell_that_made_numbers_text_is_shown(culprit):
+    with pytest.raises(ValueError, match=f"beside '{culprit}'"):
+        Schema.learn(pd.DataFrame({"c": [f"{i}.5" for i in range(900)] + [culprit]}))
 
 
 @pytest.mark.parametrize("convert", [str, int])

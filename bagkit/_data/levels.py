@@ -148,4 +148,12 @@ def check_really_text(levels: Levels, n_rows: int, label: str) -> None:
 
 
 def _is_stray(value: Key) -> bool:
-    return isinstance(value, str) and not any(map(str.isdigit, value))
+    """Tell whether a value is of the sort that makes a reader give up and keep a column as text."""
+    if not isinstance(value, str):
+        return False
+    if value.isdigit():
+        return not value.isascii()
+    text = value.strip()
+    return len(text) > _LONGEST_NUMBER_OR_DATE or not (
+        _NUMBER.fullmatch(text) or _DATE.fullmatch(text)
+    )
