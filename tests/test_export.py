@@ -114,6 +114,29 @@ def test_onnx_predicts_the_same(case):
     assert_allclose(np.hstack(shares) if shares else first, shares_or_values(forest, X), atol=1e-6)
 
 
+def test_exported_trees_predict_places_in_classes(classification):
+    X, y = classification
+    forest = RandomForestClassifier(3, random_state=0).fit(X, 1 - y)
+    stock = to_sklearn(forest)
+    found = [stock.classes_[tree.predict(X).astype(int)] for tree in stock]
+    assert_array_equal(found, forest.predict_members(X))
+
+
+@pytest.mark.parametrize("extremes", [[np.inf], [-np.inf], [np.inf, -np.inf, np.nan]], ids=str)
+@pytest.mark.parametrize("digits", [0, 1, 15])
+@pytest.mark.parametrize("forest", [RandomForestRegressor, ExtraTreesRegressor])
+def test_a_column_fitted_with_infinities(forest, digits, extremes, rng):
+    finite = rng.normal(size=(600, 2)).round(digits)
+    X = finite.copy()
+    X[:100, 0] = rng.choice(extremes, 100)
+    forest = forest(5, random_state=0).fit(X[:400], rng.normal(size=400))
+    stock = to_sklearn(forest)
+    assert_array_equal(stock.apply(finite), forest.apply(finite))
+    found = treelite.gtil.predict(treelite.sklearn.import_model(stock), X, nthread=1)
+    assert_allclose(found.ravel(), forest.predict(X), atol=1e-9)
+    assert_allclose(run_onnx(forest, X)[0], forest.predict(X), atol=1e-6)
+
+
 def test_shap_plots_and_partial_dependence(regression):
     X, y = pd.DataFrame(regression[0], columns=list("abcde")), regression[1]
     forest = RandomForestRegressor(5, max_depth=2, random_state=0).fit(X, y)

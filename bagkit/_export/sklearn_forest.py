@@ -84,6 +84,9 @@ def to_sklearn(forest: Estimator) -> Estimator:
     for member, scale in enumerate(_scales(combiner.say)):
         tree = tree_estimator(members.take(member, member + 1), always_stock=True)
         tree.monotonic_cst = None  # it binds only in fit, yet makes some versions refuse NaN
+        if members.outputs.classes is not None:  # trees in its forests predict places in classes_
+            places = [np.arange(float(len(labels))) for labels in members.outputs.classes]
+            tree.classes_ = places[0] if len(places) == 1 else places
         _rewrite_values(tree, members.outputs, scale, hard=combiner.rule == "hard")
         stock.estimators_.append(tree)
     return stock
