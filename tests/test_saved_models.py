@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
+from bagkit import OOBSearch
 from bagkit._ensemble.fitted import FORMAT
 
 FOLDER = Path(__file__).parent / "saved_models"
@@ -37,5 +38,9 @@ def test_saved_model_gives_its_old_answers(path, recwarn):
             assert_allclose(new, old, rtol=1e-9, atol=1e-12, err_msg=method)
         else:
             assert new == old, method
+    if isinstance(model, OOBSearch):
+        assert model.cv_results_["params"][model.best_index_] == model.best_params_
+        assert model.score(X, model.predict(X)) > -0.25
+        model = model.best_estimator_
     assert len(list(model)) == len(model.estimators_samples_) == model.n_estimators
     assert clone(model).get_params().keys() == model.get_params().keys()

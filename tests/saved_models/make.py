@@ -67,6 +67,9 @@ def _cases(X):
     model = bagkit.BaggingRegressor(KNeighborsRegressor(3))
     yield "bagged_neighbor_regressor", model, "numbers", value, []
     yield "bagged_ridge", bagkit.BaggingRegressor(Ridge(), max_features=2), "numbers", values, []
+    grid = {"max_depth": [1, None], "min_samples_leaf": [1, 3]}
+    model = bagkit.OOBSearch(bagkit.RandomForestClassifier(), grid, scoring="neg_brier_score")
+    yield "search", model, "messy", two, [*shares, "predict_set"]
 
 
 def make(folder):
@@ -76,7 +79,9 @@ def make(folder):
     folder.mkdir(exist_ok=True)
     models = {}
     for name, model, form, y, methods in _cases(training["messy"]):
-        model.set_params(n_estimators=12 if model.oob_score else 6, random_state=0)
+        is_search = isinstance(model, bagkit.OOBSearch)
+        ensemble = model.estimator if is_search else model
+        ensemble.set_params(n_estimators=12 if is_search or model.oob_score else 6, random_state=0)
         joblib.dump(model.fit(training[form], y), folder / f"{name}.joblib", compress=True)
         answers = {m: answer(model, m, tables(asked)[form]) for m in ["predict", *methods]}
         models[name] = {"form": form, "answers": answers}
