@@ -67,12 +67,12 @@ def _prepare(members: TreeMembers, say: Floats, hard: bool, mirrored: bool) -> t
     """Return some trees as the kernel takes them, and their part of the base value."""
     nodes, starts, n_levels = members.nodes(), members.node_starts, members.schema.n_levels
     leaves = np.flatnonzero(nodes.left < 0)
-    owners = np.searchsorted(starts, leaves, "right") - 1
+    owners = np.repeat(np.arange(len(say)), np.diff(leaves.searchsorted(starts)))
     values = members.outputs.votes(nodes.values[leaves]) if hard else nodes.values[leaves]
     values *= say[owners, None]
     mean = np.einsum("i,ij->j", nodes.weights[leaves] / nodes.weights[starts[owners]], values)
     values = values[:, int(mirrored) :]
-    holders, outputs = np.nonzero(values)
+    holders, outputs = np.divmod(np.flatnonzero(values != 0), values.shape[1])
     value_starts = np.bincount(leaves[holders] + 1, minlength=starts[-1] + 1).cumsum()
 
     depth = int(nodes.depths.max())

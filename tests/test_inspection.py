@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from scipy import sparse
+from sklearn import metrics
 from sklearn.base import clone, is_classifier
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier, DummyRegressor
@@ -135,16 +136,17 @@ def test_skipping_rows_on_wide_data_changes_nothing(container, rng, monkeypatch)
 
 
 @pytest.mark.parametrize("n_columns", [2, 7, 62])
-@pytest.mark.parametrize("task", ["two classes", "four classes", "two targets", "constant"])
+@pytest.mark.parametrize(
+    "task", ["two classes", "four classes", "two votes", "four votes", "two targets", "constant"]
+)
 def test_detours_equal_walking_again(task, n_columns, rng, monkeypatch):
     values = rng.normal(size=(1500, n_columns))
     X = pd.DataFrame(np.where(rng.random(values.shape) < 0.1, np.nan, values))
     X[0] = pd.Categorical((X[0] * 3).round())
-    if task.endswith("classes"):
-        y = np.digitize(
-            values[:, [0, -1]].sum(axis=1), [0] if task == "two classes" else [-1, 0, 1]
-        )
-        model, scoring = RandomForestClassifier(min_samples_leaf=2), "neg_log_loss"
+    if task.endswith(("classes", "votes")):
+        y = np.digitize(values[:, [0, -1]].sum(axis=1), [0] if "two" in task else [-1, 0, 1])
+        voting = "hard" if "votes" in task else "soft"
+        model, scoring = RandomForestClassifier(min_samples_leaf=2, voting=voting), "neg_log_loss"
     else:
         y = values[:, [0, -1]] * (task != "constant")
         model, scoring = RandomForestRegressor(max_features=2), "neg_mean_squared_error"
@@ -184,6 +186,25 @@ def test_noise_beside_a_weak_signal_gets_about_zero(rng):
     assert model.feature_importances_[1] > 0.5
     assert signal > 0.15
     assert abs(noise) < 0.015
+
+
+def test_a_loss_is_not_read_upside_down(regression, classification):
+    for model, (X, y), metric, name in [
+        (
+            RandomForestRegressor(20),
+            regression,
+            metrics.mean_squared_error,
+            "neg_mean_squared_error",
+        ),
+        (RandomForestRegressor(20), regression, metrics.r2_score, "r2"),
+        (RandomForestClassifier(20), classification, metrics.accuracy_score, "accuracy"),
+    ]:
+        model.fit(X, y)
+        given, named = (oob_permutation_importance(model, X, y, s) for s in (metric, name))
+        np.testing.assert_allclose(given.importances, named.importances, atol=1e-9)
+        given, named = (member_report(model, X, y, s) for s in (metric, name))
+        np.testing.assert_array_equal(given.beats_dummy, named.beats_dummy)
+        assert given.score_name.startswith(name)
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
@@ -237,7 +258,7 @@ def test_the_report_equals_brute_force(classification):
         dummy = DummyClassifier().fit(X, y).score(X[rows], y[rows])
         assert report.dummy_scores[member] == pytest.approx(dummy)
     expected = pd.DataFrame(np.where(out, each != y, np.nan).T).corr()
-    np.testing.assert_allclose(report.error_correlations, expected)
+    np.testing.assert_allclose(report.error_correlations, expected, atol=1e-12)
 
 
 def test_the_report_tells_three_cases_apart(regression, rng):

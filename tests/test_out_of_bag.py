@@ -87,6 +87,23 @@ def test_weights_from_merit_have_not_seen_the_row_they_predict(regression, group
     assert model.fit(X, y, groups=groups).oob_prediction_[0] == pytest.approx(before)
 
 
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_roc_auc_equals_scikit_learns_with_ties(rng, is_weighted):
+    X = rng.normal(size=(300, 3))
+    y = np.where(X[:, 0] + rng.normal(size=300) > 1, "a", "b")
+    weights = 1e200 * rng.integers(4, size=300) if is_weighted else np.ones(300)
+    model = BaggingClassifier(n_estimators=6, oob_score="roc_auc", random_state=0)
+    seen = model.fit(X, y, weights).oob_counts_ > 0
+    shares = model.oob_decision_function_[seen, 1]
+    expected = metrics.roc_auc_score(y[seen], shares, sample_weight=weights[seen] / weights.max())
+    assert model.oob_score_ == pytest.approx(expected, abs=1e-12)
+
+
+def test_a_regressor_refuses_a_scorer_of_classes(regression):
+    with pytest.raises(ValueError, match="classifier"):
+        BaggingRegressor(Ridge(), oob_score="roc_auc").fit(*regression)
+
+
 def test_auto_suits_the_members_variance(regression):
     X, y = regression
     steady = BaggingRegressor(Ridge(), "auto", random_state=0).fit(X, y)

@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -12,8 +12,8 @@ from sklearn.metrics import get_scorer, r2_score
 from bagkit._data.containers import shape_of, take_rows
 from bagkit._data.targets import decode
 from bagkit._data.training import Training
-from bagkit._members.base import Outputs
-from bagkit._typing import Array, Container, Floats
+from bagkit._members.base import Outputs, Target
+from bagkit._typing import Array, Container, Floats, Ints
 
 _WANTS_PROBABILITIES = ("y_score", "y_prob", "y_proba")
 
@@ -42,6 +42,16 @@ def as_margins(layout: Outputs, outputs: Floats) -> Any:
     return np.column_stack(margins) if all(m.ndim == 1 for m in margins) else margins
 
 
+def perfect_outputs(target: Target) -> Floats:
+    """Return the outputs of a model that is always right."""
+    layout = target.outputs
+    if layout.classes is None:
+        return target.encoded
+    truth = np.zeros((len(target.y), layout.width))
+    np.put_along_axis(truth, target.encoded + [span.start for span in layout.spans()], 1, axis=1)
+    return truth
+
+
 class _Replay(BaseEstimator):
     """Stands in for the ensemble before a scorer, and answers with the known outputs."""
 
@@ -58,7 +68,8 @@ class _Replay(BaseEstimator):
 
 
 class _ReplayRegressor(RegressorMixin, _Replay):
-    pass
+    def predict_proba(self, X: Container) -> NoReturn:
+        raise ValueError("This scorer is for classifiers. A regressor needs one such as 'r2'.")
 
 
 class _ReplayClassifier(ClassifierMixin, _Replay):
@@ -87,10 +98,14 @@ def score_outputs(scoring: Any, outputs: Floats, data: Training) -> float:
     if weights is not None:
         weights = None if (weights == weights[0]).all() else weights
 
-    if isinstance(scoring, str):  # the named scorers do not look at X
+    # The commonest scores are summed here: a scorer's checks of its input cost far more than that.
+    truth, usual = data.target.encoded[rows], "r2" if layout.classes is None else "accuracy"
+    is_binary = layout.classes is not None and layout.n_targets == 1 and layout.width == 2
+    if scoring == "roc_auc" and is_binary and truth.any() and not truth.all():
+        return _roc_auc(truth[:, 0], outputs[:, 1], weights)
+    if isinstance(scoring, str) and scoring != usual:  # the named scorers do not look at X
         return _call(get_scorer(scoring), (_replay(layout, outputs), rows, y), weights)
     if not callable(scoring):
-        truth = data.target.encoded[rows]
         if layout.classes is None:
             unit = 2.0 ** (int(np.frexp(np.abs(truth).max())[1]) - 1)  # keeps squares in range
             return _r2(truth / unit, outputs / unit, weights)
@@ -109,13 +124,21 @@ def score_outputs(scoring: Any, outputs: Floats, data: Training) -> float:
 
 
 def _r2(truth: Floats, outputs: Floats, weights: Floats | None) -> float:
-    """Return what `r2_score` does, whose checks of its input cost far more than its sums."""
     weights = np.ones(len(truth)) if weights is None else weights / weights.max()
     centred = truth - np.einsum("r,rt->t", weights, truth) / weights.sum()
     missed, total = (np.einsum("r,rt->t", weights, gap**2) for gap in (truth - outputs, centred))
     if len(truth) < 2 or not total.all():  # R² is then a matter of convention
         return float(r2_score(truth, outputs, sample_weight=weights))
     return float(np.mean(1 - missed / total))
+
+
+def _roc_auc(truth: Ints, shares: Floats, weights: Floats | None) -> float:
+    """Return the chance that a positive row has a higher share than a negative one."""
+    distinct, places = np.unique(shares, return_inverse=True)
+    weights = None if weights is None else weights / weights.max()
+    table = np.bincount(2 * places + truth, weights, 2 * len(distinct)).reshape(-1, 2)
+    negatives, positives = (table / table.sum(axis=0)).T
+    return float((positives * (negatives.cumsum() - negatives / 2)).sum())
 
 
 def _replay(layout: Outputs, outputs: Floats) -> _Replay:

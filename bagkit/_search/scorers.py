@@ -63,8 +63,6 @@ def score(scorer: Any, trial: Trial, rows: Mask | None = None) -> float:
     data = trial.job.data
     if callable(scorer):
         scorer = partial(_call, scorer)  # `score_outputs` knows a scorer by its parameter's name
-    elif scorer == ("r2" if data.target.outputs.classes is None else "accuracy"):
-        scorer = None  # the same, without a scorer's checks
     outputs = trial.outputs if rows is None else np.where(rows[:, None], trial.outputs, np.nan)
     return score_outputs(scorer, outputs, data)
 

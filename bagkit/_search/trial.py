@@ -9,6 +9,7 @@ import numpy as np
 from bagkit._ensemble.base import Ensemble
 from bagkit._ensemble.growing import Job, join
 from bagkit._ensemble.out_of_bag import OutOfBag, Tally
+from bagkit._ensemble.scoring import perfect_outputs
 from bagkit._members.base import Members, Target
 from bagkit._typing import Floats, Ints, Mask
 
@@ -37,7 +38,7 @@ class Trial:
     @cached_property
     def squared_errors(self) -> Floats:
         """Each row's squared error, or Brier score."""
-        return _squares((self.outputs - _truth(self.job.data.target)) / self.unit)
+        return _squares((self.outputs - perfect_outputs(self.job.data.target)) / self.unit)
 
     def losses(self, n_members: float) -> Floats:
         """Return the squared errors to expect if `n_members` predicted each row.
@@ -107,16 +108,6 @@ class RunningMean:
 
     def variance(self) -> Floats:
         return np.where(self._freedom > 0, self._scatter / self._freedom.clip(1), np.nan)
-
-
-def _truth(target: Target) -> Floats:
-    """Return the outputs of a perfect model."""
-    layout = target.outputs
-    if layout.classes is None:
-        return target.encoded
-    truth = np.zeros((len(target.y), layout.width))
-    np.put_along_axis(truth, target.encoded + [span.start for span in layout.spans()], 1, axis=1)
-    return truth
 
 
 def _squares(errors: Floats) -> Floats:

@@ -11,8 +11,19 @@ import numpy as np
 
 from bagkit._engine.jit import inline, kernel
 from bagkit._engine.keys import key_of, to_keys, value_of
-from bagkit._engine.layout import MISSING, NAN_KEY, NODES, PLACES, SHARES, level_starts, read_only
+from bagkit._engine.layout import (
+    HARD,
+    MISSING,
+    NAN_KEY,
+    NODES,
+    PLACES,
+    SHARES,
+    SOFT,
+    level_starts,
+    read_only,
+)
 from bagkit._engine.memory import Pointer, at, bits_float, raw
+from bagkit._engine.walk import _add_shares
 from bagkit._members.trees import TreeMembers
 from bagkit._parallel import n_threads, thread_map
 from bagkit._typing import Array, Floats, Ints, Mask
@@ -36,6 +47,7 @@ class _Forest(NamedTuple):
     column_bits: int
     width: int
     scalar: bool
+    mode: int
 
 
 class _Scratch(NamedTuple):
@@ -55,18 +67,19 @@ def shuffled_totals(
     mask: Mask,
     columns: range,
     say: Floats,
+    hard: bool,
     n_jobs: int | None,
 ) -> tuple[Floats, Floats]:
     """Return the weighted sum of outputs, (n_rows, width), and its change for each of `columns`.
 
-    `data` has fewer than 64 columns. `mask` picks each tree's rows.
+    `data` has fewer than 64 columns. `mask` picks each tree's rows. `hard` votes need one target.
     """
     (n_rows, p), n_levels = data.shape, members.schema.n_levels
     firsts = np.full(p, -1)
     firsts[n_levels > 0] = level_starts(n_levels)[:-1]
     arrays = (read_only(array.ravel()) for array in (*members.trees[:6], firsts, say))
-    width = members.outputs.width
-    forest = _Forest(*arrays, p, p.bit_length(), width, members.scalar)  # type: ignore[call-arg,arg-type]
+    width, mode = members.outputs.width, HARD if hard else SOFT
+    forest = _Forest(*arrays, p, p.bit_length(), width, members.scalar, mode)  # type: ignore[call-arg,arg-type]
     totals = np.zeros((1 + len(columns), n_rows, width))
 
     def walk(rows: slice) -> None:
@@ -202,12 +215,9 @@ def _add(forest: _Forest, first_share: int, leaf: int, say: float, cells: Pointe
     test = np.int64(forest.tests[leaf])
     if forest.scalar:
         value = bits_float(test)
+        value = value if forest.mode == SOFT else 1.0 * (value > 0.5)
         if forest.width == 2:
             cells[0] += say * (1 - value)
         cells[forest.width - 1] += say * value
-    elif test >> 32 == 0:
-        cells[test] += say
     else:
-        first = first_share + (test & 2**32 - 1)
-        for k in range(first, first + (test >> 32)):
-            cells[forest.outputs[k]] += say * forest.shares[k]
+        _add_shares(forest, test, first_share, say, forest.mode, cells)  # type: ignore[arg-type]

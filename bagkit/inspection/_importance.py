@@ -139,7 +139,7 @@ def oob_permutation_importance(
     """
     check_scalar(n_repeats, "n_repeats", Integral, min_val=1)
     subject = Subject.of(model, X, y, sample_weight, scoring, "oob_permutation_importance")
-    fitted = subject.fitted
+    subject, fitted = subject.with_greater_better(), subject.fitted
     if fitted.n_columns is None or get_tags(model).input_tags.pairwise:
         raise ValueError(
             "oob_permutation_importance shuffles features, but this X is a sequence or a "

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bagkit._ensemble.docstrings import documented
+from bagkit._ensemble.scoring import perfect_outputs
 from bagkit._plotting import Axes, as_label, get_axes
 from bagkit._typing import Container, Estimator, Floats, Ints, Mask
 from bagkit.inspection._subject import Subject
@@ -157,11 +158,11 @@ def member_report(
     (True, True)
     """
     subject = Subject.of(model, X, y, sample_weight, scoring, "member_report")
+    subject = subject.with_greater_better()
     n_members, weights = len(subject.fitted.members), subject.row_weights
     ensemble_score = subject.score(subject.outputs(n_members))
     layout, encoded = subject.data.target.outputs, subject.data.target.encoded
-    truth = _as_outputs(subject)
-    dummy = np.average(truth, axis=0, weights=weights)
+    truth, dummy = perfect_outputs(subject.data.target), subject.dummy
     unit = 1.0 if layout.classes else np.where((span := np.ptp(truth, axis=0)) > 0, span, 1)
 
     n_compared = max(1, _MOST_CELLS_COMPARED // layout.n_targets)
@@ -199,16 +200,6 @@ def member_report(
 def _mean(values: Floats) -> float:
     known = values[~np.isnan(values)]
     return float(known.mean()) if len(known) else np.nan
-
-
-def _as_outputs(subject: Subject) -> Floats:
-    """Return the outputs of a member that is always right."""
-    layout, encoded = subject.data.target.outputs, subject.data.target.encoded
-    if layout.classes is None:
-        return encoded
-    truth = np.zeros((len(encoded), layout.width))
-    np.put_along_axis(truth, encoded + np.array([span.start for span in layout.spans()]), 1, 1)
-    return truth
 
 
 def _lead(outputs: Floats, truth: Floats, weights: Floats, units: Ints) -> float:

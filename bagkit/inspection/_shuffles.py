@@ -26,7 +26,8 @@ def shuffled_outputs(subject: Subject, donors: Ints, mask: Mask) -> Shuffled:
     total_say = np.einsum("m,mr->r", subject.fitted.combiner.say, mask)
     if (
         isinstance(oob.members, TreeMembers)
-        and oob.rule in ("soft", "mean")
+        and oob.rule not in ORDER_STATISTICS
+        and (oob.rule != "hard" or oob.members.outputs.n_targets == 1)
         and isinstance(oob.data, np.ndarray)
         and oob.data.shape[1] <= _MOST_DETOUR_COLUMNS
     ):
@@ -47,10 +48,11 @@ def _by_detours(
     from bagkit.inspection._detours import shuffled_totals
 
     data, say, n_jobs = subject.oob.data, subject.fitted.combiner.say, subject.oob.n_jobs
+    hard = subject.oob.rule == "hard"
     step = max(4, 4 * _CELLS_PER_BATCH // (len(data) * members.outputs.width))
     for first in range(0, data.shape[1], step):
         columns = range(data.shape[1])[first : first + step]
-        total, changes = shuffled_totals(members, data, donors, mask, columns, say, n_jobs)
+        total, changes = shuffled_totals(members, data, donors, mask, columns, say, hard, n_jobs)
         if first == 0:
             yield -1, _mean(subject, total.copy(), total_say)
         for column, change in zip(columns, changes, strict=True):

@@ -1,19 +1,20 @@
 """Set a fitted ensemble beside its training data again."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from bagkit._bags import Draw
+from bagkit._checks import is_one_of
 from bagkit._data.containers import shape_of
 from bagkit._data.training import Training, read_training
 from bagkit._ensemble.base import Ensemble
 from bagkit._ensemble.fitted import Fitted
 from bagkit._ensemble.out_of_bag import OutOfBag
-from bagkit._ensemble.parameters import is_one_of
-from bagkit._ensemble.scoring import score_outputs
+from bagkit._ensemble.scoring import perfect_outputs, score_outputs
 from bagkit._typing import Container, Estimator, Floats, Ints
 from bagkit.sampling import Blocks
 
@@ -27,6 +28,7 @@ class Subject:
     oob: OutOfBag
     scoring: Any
     weighs_by_merit: bool
+    is_negated: bool = False
 
     @classmethod
     def of(
@@ -55,9 +57,25 @@ class Subject:
         )
         return cls(fitted, data, oob, scoring, is_one_of(model.estimator_weights, "oob"))
 
+    def with_greater_better(self) -> Self:
+        """Negate a function that is a loss: one that gives a dummy more than a perfect model."""
+        if not callable(self.scoring):
+            return self
+        perfect = np.where(self.row_weights[:, None] > 0, perfect_outputs(self.data.target), np.nan)
+        dummy = np.where(np.isnan(perfect), np.nan, self.dummy)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # such as precision's, for a class never predicted
+            return replace(self, is_negated=self.score(dummy) > self.score(perfect))
+
+    @property
+    def dummy(self) -> Floats:
+        """The outputs of a model that always predicts the mean, or the classes' shares."""
+        return np.average(perfect_outputs(self.data.target), axis=0, weights=self.row_weights)
+
     def score(self, outputs: Floats) -> float:
         """Score the rows whose outputs are not NaN."""
-        return score_outputs(self.scoring, outputs, self.data)
+        score = score_outputs(self.scoring, outputs, self.data)
+        return -score if self.is_negated else score
 
     def outputs(self, n_members: int) -> Floats:
         """Return the out-of-bag outputs of the first members, combined as in `oob_score_`."""
@@ -71,7 +89,7 @@ class Subject:
             return "R²" if self.data.target.outputs.classes is None else "accuracy"
         if isinstance(self.scoring, str):
             return self.scoring
-        return str(getattr(self.scoring, "__name__", "score"))
+        return "neg_" * self.is_negated + str(getattr(self.scoring, "__name__", "score"))
 
     @cached_property
     def row_weights(self) -> Floats:
