@@ -8,6 +8,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_array_equal
 from sklearn import clone, config_context
 from sklearn.compose import make_column_transformer
@@ -201,14 +202,24 @@ def test_default_search_beats_the_default_forest():
     assert tuned < 0.9 * plain
 
 
+def test_columns_per_split_are_counted_among_those_of_the_bag():
+    X, y = make_friedman1(200, n_features=20, random_state=0)
+    search = OOBSearch(BaggingRegressor(max_features=6, random_state=0)).fit(X, y)
+    assert search.cv_results_["param_estimator__max_features"].max() < 6
+
+
+def test_the_plot_tells_namesakes_apart(regression):
+    grid = {"max_features": [2, 3], "estimator__max_features": [1, 2], "n_estimators": [20, 30, 40]}
+    search = OOBSearch(BaggingRegressor(DecisionTreeRegressor(), random_state=0), grid)
+    ax = search.fit(*regression).plot(Figure().subplots())
+    assert ax.get_legend().get_texts()[0].get_text() == "estimator__max_features=1, max_features=2"
+
+
 def test_few_members_foretell_the_loss_of_many():
     X, y = make_friedman1(3000, noise=1, random_state=0)
     model = RandomForestRegressor(random_state=0)
-    trials = dict(
-        fitter.Fitter(model, (X, y, None, None, {}), None).fit(
-            [{"n_estimators": 16}, {"n_estimators": 270}]
-        )
-    )
+    fit = fitter.Fitter(model, (X, y, None, None, {}), None).fit_one
+    trials = [fit({"n_estimators": count}) for count in (16, 270)]
     many = trials[1].squared_errors.mean()  # about 100 members predict each row
     assert np.nanmean(trials[0].losses(100)) == pytest.approx(many, rel=0.05)
     assert np.nanmean(trials[0].squared_errors) > 1.15 * many

@@ -14,11 +14,11 @@ import numpy as np
 from sklearn.tree import BaseDecisionTree
 from sklearn.utils import get_tags
 
+from bagkit._checks import count_of, is_one_of
 from bagkit._data.weights import class_weights
 from bagkit._ensemble.base import Ensemble
 from bagkit._ensemble.base_models import as_named
 from bagkit._ensemble.growing import progress_bar
-from bagkit._ensemble.parameters import count_columns, is_one_of
 from bagkit._forest import Forest
 from bagkit._members.column_settings import check_columns_can_be_sampled
 from bagkit._members.tree_params import columns_tried
@@ -93,7 +93,7 @@ class _Walk:
         if params.get("max_samples") == _LARGE_BAG:  # each member predicts under half as many rows
             size = min(2 * size, _USUAL)
         params = params | {"n_estimators": self.fixed_size or size}
-        [(_, trial)] = self.fitter.fit([params])
+        trial = self.fitter.fit_one(params)
         self.rows.append(describe(params, trial, self.scorers))
         return params, trial, self.rows[-1]
 
@@ -164,14 +164,15 @@ def _axes(walk: _Walk) -> Iterator[list[Ladder]]:
 
     if is_tree:
         leaves = along("min_samples_leaf", [n for n in (4, 12, 36, 100) if 20 * n <= n_bag])
-        tried = columns_tried(tree.max_features, n_columns)
-        columns = along("max_features", *_column_ladders(tried, n_columns))
+        n_seen = job.draw.columns_per_bag or n_columns
+        tried = columns_tried(tree.max_features, n_seen)
+        columns = along("max_features", *_column_ladders(tried, n_seen))
         # Regressors start with all columns, and fewer make each later step cheaper.
-        yield from (columns, leaves) if tried == n_columns else (leaves, columns)
+        yield from (columns, leaves) if tried == n_seen else (leaves, columns)
         if model._classifies and leaf not in walk.params:
             yield along("criterion", ["entropy"])
     elif _can_sample_columns(model, n_columns):
-        counts = {count_columns(share, n_columns) for share in (0.7, 0.45, 0.25)}
+        counts = {count_of(share, n_columns) for share in (0.7, 0.45, 0.25)}
         yield [[{"max_features": count} for count in sorted(counts, reverse=True)]]
 
     given = walk.fitter.estimator

@@ -180,7 +180,7 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         start = perf_counter()
         if callable(self.refit) and (chosen := self._choose(table)) != best:
             best = chosen
-            [(_, trial)] = fitter.fit([table["params"][best]])
+            trial = fitter.fit_one(table["params"][best])
         attributes = {
             "cv_results_": table,
             "best_index_": best,

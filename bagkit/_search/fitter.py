@@ -92,9 +92,12 @@ class Fitter:
         probe.n_jobs, probe.verbose = self.n_jobs or model.n_jobs, 0
         return probe
 
-    def fit(self, family: Sequence[Params]) -> Iterator[tuple[int, Trial]]:
+    def fit_one(self, params: Params) -> Trial:
+        [(_, trial)] = self.fit([params], [self.model(params)])
+        return trial
+
+    def fit(self, family: list[Params], models: list[Ensemble]) -> Iterator[tuple[int, Trial]]:
         """Yield each candidate's place and trial. They differ only in `ONE_GROWTH`."""
-        models = [self.model(params) for params in family]
         by_depth: dict[Hashable, list[int]] = {}
         for place, (params, model) in enumerate(zip(family, models, strict=True)):
             if model.n_estimators != "auto":
@@ -242,7 +245,7 @@ class _Depths:
 
 
 class _EveryDepth(Trainer):
-    prefer, uses_blas = TreeTrainer.prefer, TreeTrainer.uses_blas
+    prefer = TreeTrainer.prefer
 
     def __init__(self, trainer: TreeTrainer, depths: list[int | None]) -> None:
         self.trainer, self.depths = trainer, depths

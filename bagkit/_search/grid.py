@@ -24,8 +24,8 @@ def search_grid(
     sizes: list[float] = []
     families: dict[Hashable, list[int]] = {}
     growths: dict[Hashable, float] = {}
-    for place, params in enumerate(grid):
-        model = fitter.model(params)
+    models = [fitter.model(params) for params in grid]
+    for place, (params, model) in enumerate(zip(grid, models, strict=True)):
         if not model.bootstrap and model.sampler is None and model.max_samples in (None, 1.0):
             fitter.prepare(params, model)  # refuses it before any time is spent
         sizes.append(math.inf if model.n_estimators == "auto" else model.n_estimators)
@@ -38,7 +38,7 @@ def search_grid(
     with progress_bar(verbose, int(total) if total < math.inf else None, "OOBSearch") as progress:
         fitter.progress = progress
         for places in sorted(families.values(), key=lambda each: -max(sizes[p] for p in each)):
-            for i, trial in fitter.fit([grid[place] for place in places]):
+            for i, trial in fitter.fit([grid[p] for p in places], [models[p] for p in places]):
                 board.enter(places[i], trial)
         fitter.progress = None
 

@@ -68,5 +68,6 @@ def _draw_lines(
 
 
 def _name(text: dict[str, str], keys: list[str]) -> str:
-    pairs = [f"{key.removeprefix('estimator__')}={text[key]}" for key in keys if key in text]
+    short = {key: key.removeprefix("estimator__") for key in keys if key in text}
+    pairs = [f"{key if name in keys else name}={text[key]}" for key, name in short.items()]
     return as_label(", ".join(pairs), 80)
