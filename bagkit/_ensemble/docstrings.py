@@ -11,7 +11,7 @@ SHARED = {
     "n_estimators": """
         The number of members. "auto" adds members until the out-of-bag estimate says that
         infinitely many would lower the squared error (for classes, the Brier score) by less than
-        0.4%. It fits between 50 and 1,000.""",
+        0.2%. It fits between 50 and 1,000.""",
     "max_samples": """
     max_samples : int, float or None, default=None
         The rows drawn for each member: a count, a fraction, or None for as many as there are.

@@ -14,7 +14,7 @@ from bagkit._data.weights import ClassStep
 from bagkit._ensemble.out_of_bag import OutOfBag, Tally
 from bagkit._ensemble.scoring import perfect_outputs
 from bagkit._members.base import Members, Trainer
-from bagkit._parallel import is_local, n_workers, run_tasks, shared_blas, tasks_per_worker
+from bagkit._parallel import n_workers, run_tasks, tasks_per_worker
 from bagkit._shipping import arrays_stay_on_workers
 from bagkit._typing import Floats
 
@@ -22,7 +22,9 @@ Progress = Callable[[int], object]
 
 MOST_MEMBERS = 1000
 _ROUND = 25
-_TOLERANCE = 0.004  # the share of the loss that may be owed to having too few members
+# The share of the loss that may be owed to having too few members. That is an expectation: on a
+# test set, the luck of the draw adds or takes a few times as much.
+_TOLERANCE = 0.002
 _STEPS_SHOWN = 20
 _ROWS_PER_BATCH = 2**23  # in all of a batch's bags, which are held at once
 
@@ -62,12 +64,10 @@ class Job:
         tasks = [(run,) for run in cut(which, n_batches)]
         shared = (trainer, self.draw, self.class_step)
         parts = []
-        shares_blas = workers > 1 and trainer.uses_blas and is_local(trainer.prefer)
-        with shared_blas(workers if shares_blas else 1):
-            for part in run_tasks(_fit_batch, tasks, self.n_jobs, trainer.prefer, shared):
-                parts.append(part)
-                if progress:
-                    progress(len(part))
+        for part in run_tasks(_fit_batch, tasks, self.n_jobs, trainer.prefer, shared):
+            parts.append(part)
+            if progress:
+                progress(len(part))
         return join(parts)
 
     def out_of_bag(self, members: Members, which: range, rule: str) -> OutOfBag:
