@@ -102,6 +102,8 @@ def test_estimator_checks(method):
         model, expected_failed_checks=expected_failed_checks(model), on_skip=None, on_fail=None
     )
     assert [result for result in results if result["status"] == "failed"] == []
+    excused = {result["check_name"] for result in results if result["status"] == "xfail"}
+    assert excused == set(expected_failed_checks(model))  # none is excused without need
 
 
 def test_bad_settings_are_refused(classification):

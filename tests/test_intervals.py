@@ -151,6 +151,17 @@ def test_blocks_need_forecast_errors():
             model.predict_interval(X, residuals=bad)
 
 
+def test_renewed_errors_follow_a_drifting_series():
+    X, y = noisier_to_the_right(4000, 0)
+    y += np.linspace(0, 2, len(y))
+    model = RandomForestRegressor(20, sampler=Blocks(10), random_state=0).fit(X[:1000], y[:1000])
+    errors, starts = y - model.predict(X), range(1300, 4000, 50)
+    once = model.predict_interval(X[1300:], residuals=errors[1000:1300])
+    renewed = [model.predict_interval(X[i : i + 50], residuals=errors[i - 300 : i]) for i in starts]
+    assert covers(once, y[1300:]).mean() < 0.8
+    assert covers(np.vstack(renewed), y[1300:]).mean() == pytest.approx(0.9, abs=0.02)
+
+
 @pytest.mark.parametrize("coverage", [0, 1, 90, np.nan, "0.9", None, [0.9]])
 def test_bad_coverage_is_refused(regression, coverage):
     with pytest.raises(ValueError, match="coverage"):
