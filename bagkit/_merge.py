@@ -56,7 +56,8 @@ def merge(models: Iterable[Estimator]) -> Estimator:
     parts = _check_parts(models)
     fits = [part._require_fitted() for part in parts]
     _check_alike(fits)
-    members = unite([fit.members for fit in fits])
+    outputs = unite_outputs([fit.members.outputs for fit in fits])
+    members = unite([fit.members for fit in fits], outputs)
     _warn_of_losses(parts, fits)
     weights = np.concatenate([_mean_one(fit.combiner.weights) for fit in fits])
     first, bags = fits[0], Bags(tuple(run for fit in fits for run in fit.bags.runs))
@@ -72,14 +73,15 @@ def adopt(model: Ensemble, fitted: Fitted) -> Ensemble:
     return model
 
 
-def unite(parts: Sequence[Members]) -> Members:
-    """Put together members that were fitted on different data with the same columns."""
-    outputs = _all_outputs([part.outputs for part in parts])
+def unite(parts: Sequence[Members], outputs: Outputs) -> Members:
+    """Put together members fitted on different rows, in a layout that has all their classes."""
     trees = [part for part in parts if isinstance(part, TreeMembers)]
     forms = {(t.in_forest, None if t.columns is None else t.columns.shape[1]) for t in trees}
     if len(trees) == len(parts) and len(forms) == 1:
         return TreeMembers.join([part.widen(outputs) for part in trees])
-    return parts[0] if len(parts) == 1 else ChainMembers(list(parts), outputs)
+    if len(parts) == 1 and parts[0].outputs.width == outputs.width:
+        return parts[0]
+    return ChainMembers(list(parts), outputs)
 
 
 def unite_targets(fits: Sequence[Fitted]) -> LeafTargets | None:
@@ -88,7 +90,7 @@ def unite_targets(fits: Sequence[Fitted]) -> LeafTargets | None:
     return LeafTargets.join(kept) if len(kept) == len(fits) else None
 
 
-def unite_classes(each: Sequence[Array]) -> Array:
+def _unite_classes(each: Sequence[Array]) -> Array:
     """Return the sorted labels that occur in any of several sets."""
     kinds = {
         "text"
@@ -105,11 +107,12 @@ def unite_classes(each: Sequence[Array]) -> Array:
     return np.unique(np.concatenate(each))
 
 
-def _all_outputs(each: list[Outputs]) -> Outputs:
+def unite_outputs(each: list[Outputs]) -> Outputs:
+    """Return the layout that has the classes of all the given ones."""
     if each[0].classes is None:
         return each[0]
     by_target = zip(*(outputs.classes or () for outputs in each), strict=True)
-    return Outputs(each[0].n_targets, tuple(map(unite_classes, by_target)))
+    return Outputs(each[0].n_targets, tuple(map(_unite_classes, by_target)))
 
 
 def _check_parts(models: Iterable[Estimator]) -> list[Ensemble]:

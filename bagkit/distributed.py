@@ -15,12 +15,13 @@ from sklearn import clone, config_context, get_config
 from sklearn.utils import get_tags
 
 from bagkit._bags import Bags, Draw
+from bagkit._checks import is_one_of, is_positive
 from bagkit._data.weights import check_weights
 from bagkit._ensemble.base import Ensemble
 from bagkit._ensemble.combine import Combiner
 from bagkit._ensemble.fitted import Fitted
 from bagkit._ensemble.growing import cut, join, progress_bar
-from bagkit._ensemble.parameters import is_one_of, is_positive, require
+from bagkit._ensemble.parameters import require
 from bagkit._merge import adopt, unite, unite_targets
 from bagkit._partitions.pools import fill_pools, plan_pools
 from bagkit._partitions.survey import Partition, survey
@@ -55,7 +56,8 @@ def fit_partitions(
     X : Dask array, frame or series of shape (n_rows, n_features)
         The training rows. They are read at least twice, and must be the same each time.
     y : Dask array, series or frame of shape (n_rows,) or (n_rows, n_targets)
-        Their labels or values, matched by position. It may be partitioned otherwise than X.
+        Their labels or values, matched by position. It may be partitioned otherwise than X, but
+        not have X's index in another order.
     sample_weight : Dask array or series of shape (n_rows,), default=None
         As in `fit`.
     pool_bytes : int or str, default="256MB"
@@ -122,7 +124,8 @@ def fit_partitions(
                 if progress:
                     progress(len(by_pool[-1]))
 
-    fitted = replace(fits[0], members=unite(by_pool), combiner=combiner, bags=Bags(tuple(runs)))
+    members = unite(by_pool, found.outputs)
+    fitted = replace(fits[0], members=members, combiner=combiner, bags=Bags(tuple(runs)))
     return adopt(model, replace(fitted, leaf_targets=unite_targets(fits)))
 
 

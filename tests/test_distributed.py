@@ -259,7 +259,44 @@ def test_members_get_the_levels_of_all_partitions(sorted_frame):
     frame = dd.from_pandas(sorted_frame, npartitions=6).astype({"city": "category"})
     estimator = BaggingRegressor(make_spy()(), 4, max_samples=5)
     for member in fit_partitions(estimator, frame[["city"]], frame["x"]):
-        assert member.X_["city"].cat.categories.tolist() == ["Oslo", "Rome", "Bern"]
+        assert member.X_["city"].cat.categories.tolist() == ["Bern", "Oslo", "Rome"]
+
+
+def test_ordered_levels_keep_their_order():
+    def levels(*each):
+        parts = [pd.DataFrame({"c": pd.Categorical(own, own, ordered=True)}) for own in each]
+        X = dd.from_delayed(list(map(dask.delayed, parts)), verify_meta=False)
+        estimator = BaggingRegressor(make_spy()(), 1)
+        model = fit_partitions(estimator, X, np.ones(sum(map(len, each))))
+        return model[0].X_["c"].cat.categories.tolist()
+
+    assert levels([2, 3], [1, 2]) == [1, 2, 3]
+    assert levels(["mid", "high"], ["low", "mid", "high"]) == ["low", "mid", "high"]
+    with pytest.raises(ValueError, match="ordered levels of column 'c'"):
+        levels(["mid", "high"], ["low", "mid"])
+
+
+@pytest.mark.parametrize("base", [None, KNeighborsClassifier()], ids=repr)
+@pytest.mark.parametrize("n_members", [1, 2])
+def test_a_label_that_no_pool_has_is_still_a_class(base, n_members, rng):
+    X = rng.normal(size=(3000, 1))
+    y = np.column_stack([X[:, 0] > 0, np.arange(3000) == 0])
+    estimator = BaggingClassifier(base, n_members, random_state=0)
+    model = fit_partitions(estimator, da.from_array(X, chunks=500), y, pool_bytes=30 * ROW)
+    model = pickle.loads(pickle.dumps(model))
+    assert [classes.tolist() for classes in model.classes_] == [[False, True]] * 2
+    assert_array_equal(model.predict_proba(X[:2])[1], [[1, 0]] * 2)
+
+
+def test_rows_that_dask_has_reordered_are_refused(rng):
+    table = pd.DataFrame({"x": rng.normal(size=200)}, rng.permutation(200))
+    X, y, model = dd.from_pandas(table, npartitions=3), table["x"], RandomForestRegressor(5)
+    with pytest.raises(ValueError, match="X and y have the same index labels in different orders"):
+        fit_partitions(model, X, y)
+    with pytest.raises(ValueError, match="X and sample_weight have the same index"):
+        fit_partitions(model, X, X["x"], sample_weight=y.abs())
+    for matching in (y.sort_index(), dd.from_pandas(y, npartitions=7), X["x"].values):
+        assert fit_partitions(model, X, matching).score(table, y) > 0.9
 
 
 def test_quantiles(rng):

@@ -14,7 +14,9 @@ from scipy import sparse
 from bagkit._data.containers import shape_of
 from bagkit._data.targets import as_values, read_target
 from bagkit._data.weights import read_weights
-from bagkit._merge import unite_classes
+from bagkit._members.base import Outputs
+from bagkit._merge import unite_outputs
+from bagkit._partitions.order import check_same_order, index_digest
 from bagkit._typing import Array, Container, Floats, Ints
 
 _POINTER_BYTES = 8
@@ -41,6 +43,7 @@ class Survey:
     partitions: list[Partition]  # those that have rows of nonzero weight
     counts: Ints  # (n_partitions, n_strata): of those rows
     classes: Array | None  # the strata; None for a single stratum, as in regression
+    outputs: Outputs  # with the classes of all partitions
     categories: dict[Any, pd.CategoricalDtype]  # with the levels of all partitions
     row_bytes: float
     drops_rows: bool  # some weights are zero
@@ -62,12 +65,15 @@ def survey(X: Container, y: Container, sample_weight: Container, *, classify: bo
         pairs = zip(ys, ws or [None] * len(ys), strict=False)
         return [dask.delayed(_tally)(labels, weights, classify) for labels, weights in pairs]
 
-    contents, y_sizes, w_sizes, found = dask.compute(
+    contents, y_sizes, w_sizes, found, digests = dask.compute(
         [dask.delayed(_describe)(x) for x in xs],
         [dask.delayed(_length)(block) for block in ys],
         [dask.delayed(_length)(block) for block in ws],
         tallies(),
+        [[dask.delayed(index_digest)(block) for block in blocks] for blocks in (xs, ys, ws)],
     )
+    check_same_order(digests[0], digests[1], "y")
+    check_same_order(digests[0], digests[2], "sample_weight")
     sizes = [each.n_rows for each in contents]
     if y_sizes != sizes or (ws and w_sizes != sizes):
         ys = _recut(ys, y_sizes, sizes, "y")
@@ -83,14 +89,16 @@ def survey(X: Container, y: Container, sample_weight: Container, *, classify: bo
                 f"{filled[0]} has {contents[filled[0]].columns}. Select the same ones in all."
             )
 
-    classes = None if found[filled[0]][0] is None else unite_classes([found[i][0] for i in filled])
+    outputs = unite_outputs([found[i][0] for i in filled])
+    classes = _strata(outputs)
     counts = np.zeros((len(filled), 1 if classes is None else len(classes)), np.int64)
     for row, i in zip(counts, filled, strict=True):
-        row[[0] if classes is None else classes.searchsorted(found[i][0])] = found[i][1]
+        row[[0] if classes is None else classes.searchsorted(_strata(found[i][0]))] = found[i][1]
     return Survey(
         partitions=[Partition(xs[i], ys[i], ws[i] if ws else None) for i in filled],
         counts=counts,
         classes=classes,
+        outputs=outputs,
         categories=_unite_categories([contents[i].categories for i in filled]),
         row_bytes=sum(each.n_bytes for each in contents) / sum(sizes),
         drops_rows=bool(counts.sum() < sum(sizes)),
@@ -121,7 +129,9 @@ def concatenate(blocks: Sequence[Container]) -> Container:
 
 def _blocks(data: Container) -> list[Any]:
     if not dask.is_dask_collection(data):
-        return [dask.delayed(as_values(data))]
+        return [
+            dask.delayed(data if isinstance(data, pd.Series | pd.DataFrame) else as_values(data))
+        ]
     if isinstance(data, dask.array.Array):
         data = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
     # Optimised one by one, X and y would no longer share the tasks that read or shuffle them.
@@ -154,17 +164,21 @@ def _size(values: Any) -> int:
     return int(values.size * getattr(values.dtype, "itemsize", _POINTER_BYTES))
 
 
-def _tally(y: Container, weights: Container, classify: bool) -> tuple[Array | None, Any] | None:
-    """Check a partition's targets. Return its classes and their counts, or None if it has none."""
+def _tally(y: Container, weights: Container, classify: bool) -> tuple[Outputs, Any] | None:
+    """Check a partition's targets. Return their layout and each stratum's count, if it has any."""
     if weights is not None and _length(weights) != _length(y):
         return None  # they will be cut anew
     _, values, _ = kept_rows(y, weights)
     if not len(values):
         return None
     target = read_target(flatten(values), len(values), classify=classify)
-    if target.outputs.classes is None or target.outputs.n_targets > 1:
-        return None, len(values)
-    return target.outputs.classes[0], np.bincount(target.encoded[:, 0])
+    if _strata(target.outputs) is None:
+        return target.outputs, len(values)
+    return target.outputs, np.bincount(target.encoded[:, 0])
+
+
+def _strata(outputs: Outputs) -> Any:
+    return outputs.classes[0] if outputs.classes and outputs.n_targets == 1 else None
 
 
 def flatten(y: Array) -> Array:
@@ -199,6 +213,16 @@ def _unite_categories(each: list[dict[Any, pd.CategoricalDtype]]) -> dict[Any, p
     united = {}
     for label in dict.fromkeys(label for dtypes in each for label in dtypes):
         found = [dtypes[label] for dtypes in each if label in dtypes]
-        first, *rest = [t.categories for t in found if len(t.categories)] or [found[0].categories]
-        united[label] = pd.CategoricalDtype(first.append(rest).unique(), found[0].ordered)
+        known = [t.categories for t in found if len(t.categories)] or [found[0].categories]
+        levels, longest = known[0].append(known[1:]).unique(), max(known, key=len)
+        if len(longest) == len(levels):
+            levels = longest
+        elif all(own.is_monotonic_increasing for own in known):  # as pandas infers them
+            levels = pd.Categorical(levels).categories
+        elif found[0].ordered:
+            raise ValueError(
+                f"The partitions of X disagree on the ordered levels of column {label!r}. Give it "
+                "one CategoricalDtype that lists them all."
+            )
+        united[label] = pd.CategoricalDtype(levels, found[0].ordered)
     return united
