@@ -21,7 +21,7 @@ from sklearn.svm import SVC
 
 from bagkit import BaggingClassifier, RandomForestClassifier
 from bagkit.distributed import fit_partitions
-from benchmarks.harness import Bytes, Options, Seconds, Table, run_fresh, time_calls
+from benchmarks.harness import Bytes, Options, Ratio, Seconds, Table, run_fresh, time_calls
 
 N_COLUMNS = 20
 MAPPED_COLUMNS = 100
@@ -103,10 +103,37 @@ def backends(options: Options) -> Iterator[Table]:
             },
             options,
         )
-    sizes.notes.append(f"An empty task takes {Seconds(costs['task'] / n_tasks)}.")
-    sizes.notes.append(f"Sending to a worker: {Bytes(payload.nbytes / costs['transfer'])}/s.")
+    task, rate = Seconds(costs["task"] / n_tasks), Bytes(payload.nbytes / costs["transfer"])
+    sizes.notes.append(f"An empty task takes {task}, and data reaches a worker at {rate}/s.")
     yield times
     yield sizes
+    yield _extrapolate(sizes.rows[1:], task, rate)
+
+
+def _extrapolate(fits: list[dict[str, Any]], task: float, rate: float) -> Table:
+    """Work out what a fit on many workers would cost, from the sizes measured on a few."""
+    n_members, n_workers, n_tasks = 1000, 100, 300
+    table = Table(f"Worked out for {n_members:,} members on {n_workers} workers")
+    for fit in fits:
+        work = n_members * fit["CPU per member"]
+        steps = {
+            "fitting": work / n_workers,
+            "preparing": fit["CPU to prepare"],
+            "one copy of the data": fit["to each worker"] / rate,
+            "scheduling": n_tasks * task,
+            "returning members": n_members * fit["back per member"] / rate,
+        }
+        table.add(
+            {"model": fit["model"], "rows": fit["rows"]}
+            | {step: Seconds(seconds) for step, seconds in steps.items()}
+            | {"best gain": Ratio((work + fit["CPU to prepare"]) / sum(steps.values()))}
+            | {"workers that fill the link": round(work / steps["returning members"])}
+        )
+    exchange = Seconds(n_workers**2 * task)
+    table.notes.append(
+        f"`fit_partitions` takes {exchange} to schedule {n_workers} pools' exchange."
+    )
+    return table
 
 
 @contextmanager
