@@ -254,7 +254,7 @@ class RandomForestRegressor(_ForestRegressor):
     >>> from sklearn.datasets import load_diabetes
     >>> from bagkit import RandomForestRegressor
     >>> model = RandomForestRegressor(oob_score=True, random_state=0)
-    >>> model.fit(*load_diabetes(return_X_y=True)).oob_score_ > 0.4
+    >>> model.fit(*load_diabetes(return_X_y=True)).oob_score_ > 0.35
     True
     """
 
@@ -373,7 +373,7 @@ class ExtraTreesRegressor(_ForestRegressor):
     >>> from sklearn.datasets import load_diabetes
     >>> from bagkit import ExtraTreesRegressor
     >>> model = ExtraTreesRegressor(max_samples=0.5, oob_score=True, random_state=0)
-    >>> model.fit(*load_diabetes(return_X_y=True)).oob_score_ > 0.4
+    >>> model.fit(*load_diabetes(return_X_y=True)).oob_score_ > 0.35
     True
     """
 

@@ -46,7 +46,7 @@ def to_onnx(forest: Estimator) -> Any:
     """
     members, combiner = exportable(forest, "ONNX")
     if find_spec("onnx") is None:
-        raise ImportError('to_onnx needs the onnx package: pip install "bagkit[onnx]"')
+        raise ImportError("to_onnx needs the onnx package. Install it with `pip install onnx`.")
     layout, graph = members.outputs, _Graph(members.schema.n_columns)
     n_nodes = len(members.trees.links)
     n_values = max(n_nodes // 2, len(members.trees.shares))
