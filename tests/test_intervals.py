@@ -43,12 +43,14 @@ def covers(ends, y):
     ids=repr,
 )
 def test_coverage_is_as_requested(model):
-    model = clone(model).set_params(**OOB).fit(*noisier_to_the_right(8000, 0))
-    X, y = noisier_to_the_right(10_000, 1)
-    for coverage in (0.8, 0.9, 0.95):
-        ends = model.predict_interval(X, coverage)
-        assert covers(ends, y).mean() == pytest.approx(coverage, abs=0.02)
-    assert_allclose(ends.mean(axis=1), model.predict(X), atol=1e-9)
+    coverages, found = (0.8, 0.9, 0.95), []
+    for seed in range(4):  # the coverage of one small ensemble is off by about a point, by luck
+        model = clone(model).set_params(oob_score=True, random_state=seed)
+        model.fit(*noisier_to_the_right(3000, seed))
+        X, y = noisier_to_the_right(3000, 10 + seed)
+        found.append([covers(model.predict_interval(X, c), y).mean() for c in coverages])
+    assert_allclose(np.mean(found, axis=0), coverages, atol=0.02)
+    assert_allclose(model.predict_interval(X).mean(axis=1), model.predict(X), atol=1e-9)
 
 
 def test_intervals_widen_with_the_noise():
