@@ -115,31 +115,33 @@ def load_labels(work: Work, targets: Targets, n: int, criterion: int) -> tuple[i
 @inline
 def load_values(
     work: Work, targets: Targets, n_rows: int, n: int, criterion: int
-) -> tuple[float, float]:
-    """Fill a channel with each target's weighted residuals. Return their scale and the impurity.
+) -> tuple[int, float, float]:
+    """Give each varying target a channel of residuals. Return their number, scale and impurity.
 
     Centring within each node is what keeps an offset in y harmless. For LOG and POISSON the
     impurity is an upper bound.
     """
-    node_weight, reach = float(work.totals[WEIGHT]), 0.0
+    node_weight, reach, k = float(work.totals[WEIGHT]), 0.0, 0
     for target in range(targets.n_targets):
         values = at(targets.values, target * n_rows)
         first = values[work.node_rows[0]]
         sums, low, high = spread(0.0), spread(0.0), spread(0.0)
         for i in range(0, n, WIDTH):
             shifted = pick(values, work.node_rows, i) - first
-            store(work.residuals, target * work.region + i, shifted)
+            store(work.residuals, k * work.region + i, shifted)
             sums += shifted * to_floats(load(work.fields, i))
             low, high = minimum(low, shifted), maximum(high, shifted)
         mean = total(sums) / node_weight
-        work.means[target], work.offsets[target] = mean, first + mean
-        work.lowest[target], work.highest[target] = smallest(low) - mean, largest(high) - mean
-        reach = max(reach, work.highest[target] - work.lowest[target])
+        work.means[k], work.offsets[k] = mean, first + mean
+        work.lowest[k], work.highest[k] = smallest(low) - mean, largest(high) - mean
+        own_reach = work.highest[k] - work.lowest[k]
+        reach = max(reach, own_reach)
+        k += own_reach > 0 or criterion == POISSON  # there, a target of zeros forbids every cut
     if reach < _NO_SPREAD:
-        return 1.0, 0.0
+        return k, 1.0, 0.0
 
     scale, impurity = FULL_SCALE / (node_weight * reach), 0.0
-    for target in range(targets.n_targets):
+    for target in range(k):
         mean, amounts, squares = work.means[target], spread(0), spread(0.0)
         for i in range(0, n, WIDTH):
             residuals = (load(work.residuals, target * work.region + i) - mean) * scale
@@ -156,7 +158,7 @@ def load_values(
             impurity += total(squares)
         elif work.offsets[target] > 0:
             impurity += total(squares) / work.offsets[target]
-    return scale, impurity
+    return k, scale, impurity
 
 
 @inline

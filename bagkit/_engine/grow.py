@@ -211,11 +211,11 @@ def _load_node(
         elif targets.n_classes:
             n_channels, impurity = load_labels(work, targets, n, rules.criterion)
         else:
-            scale, impurity = load_values(work, targets, n_rows, n, rules.criterion)
+            n_channels, scale, impurity = load_values(work, targets, n_rows, n, rules.criterion)
     return Node(
         n_channels,
         targets.n_classes > 0,
-        CHANNELS + targets.n_targets,
+        CHANNELS + (0 if targets.n_classes else n_channels),
         rules.criterion,
         rules.min_leaf,
         min_weight,
