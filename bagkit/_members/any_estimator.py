@@ -58,14 +58,15 @@ class AnyMembers(Members):
         ]
         if self.n_columns is None and len(data) >= _TEXTS_FOR_PROCESSES:
             # Splitting text into words holds the interpreter lock, so threads would not help.
-            yield from run_tasks(_predict, tasks, n_jobs, "processes")
+            yield from run_tasks(_predict_on_worker, tasks, n_jobs, "processes")
             return
         # On few cells a prediction is mostly Python, and threads would only contend for the lock.
         cells = shape_of(data)[0] * (self.n_columns or 1)
         if cells * _cost_per_cell(self.members[0].model) < _CELLS_FOR_THREADS:
             n_jobs = 1
-        with one_blas_thread():  # once, and from the thread that may own the caller's limit
-            yield from thread_map(lambda task: _predict(*task), tasks, n_jobs)
+        with one_blas_thread():
+            predict = _predict if n_jobs == 1 else _predict_on_worker
+            yield from thread_map(lambda task: predict(*task), tasks, n_jobs)
 
     def estimator(self, member: int) -> Estimator:
         return self.members[member].model
@@ -127,7 +128,11 @@ def _call(model: Estimator, method: str, X: Container, metadata: dict[str, Any])
     return getattr(model, method)(X, **metadata)
 
 
-@one_blas_thread()
+def _predict_on_worker(*task: Any) -> Floats:
+    with one_blas_thread():
+        return _predict(*task)
+
+
 def _predict(
     member: Member,
     X: Container,
@@ -149,7 +154,7 @@ def _predict(
     def places(classes: Array, labels: Array) -> Ints:
         if member.codes is not None:
             return member.codes[np.asarray(labels, dtype=np.intp)]
-        found = classes.searchsorted(labels).clip(max=len(classes) - 1)
+        found = classes[:-1].searchsorted(labels)
         if (classes[found] != labels).any():
             raise ValueError(f"{type(member.model).__name__} predicts labels that are not in y.")
         return found

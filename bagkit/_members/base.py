@@ -7,6 +7,7 @@ class in classification, with the classes of several targets side by side.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -38,7 +39,7 @@ class Outputs:
     def spans(self) -> list[slice]:
         """Return where each target lies in an output."""
         sizes = [1] * self.n_targets if self.classes is None else list(map(len, self.classes))
-        ends = np.cumsum(sizes).tolist()
+        ends = accumulate(sizes)
         return [slice(end - size, end) for size, end in zip(sizes, ends, strict=True)]
 
     def places_in(self, wider: "Outputs") -> Ints:
@@ -151,7 +152,6 @@ class Trainer(ABC):
     """The training data, prepared once for one kind of member. It travels to the workers."""
 
     prefer: ClassVar[Literal["threads", "processes"]]
-    uses_blas: ClassVar[bool] = False
     data: Container  # the training rows as `Members.read` would return them
 
     @abstractmethod
