@@ -8,7 +8,7 @@ import numpy as np
 import sklearn.ensemble
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, RepeatedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
@@ -17,6 +17,7 @@ from benchmarks.data import Workload, workloads
 from benchmarks.harness import Options, Ratio, Table, mean_ratio
 
 _MOST_ROWS = 5_000
+_FEW_ROWS, _ROUNDS = 2_000, 4  # small frames are cross-validated repeatedly
 _MOST_DUMMIES = 250
 _LEVEL = 1.02  # a mean ratio of errors up to this counts as level
 _EXPLAINED = (
@@ -35,18 +36,19 @@ class Losses(NamedTuple):
 
 def _cross_validate(model: Any, work: Workload, options: Options) -> Losses:
     n_rows = min(len(work.y), options.scaled(_MOST_ROWS))
-    error, squared = np.empty(n_rows), np.empty(n_rows)
+    n_rounds = options.scaled(_ROUNDS, least=1) if n_rows < _FEW_ROWS and work.categorical else 1
+    error, squared = np.zeros(n_rows), np.zeros(n_rows)
     rows_of = getattr(work.X, "iloc", work.X)
-    for train, test in KFold(5).split(error):  # workloads are already shuffled
+    for train, test in RepeatedKFold(n_repeats=n_rounds, random_state=0).split(error):
         fitted, y = clone(model).fit(rows_of[train], work.y[train]), work.y[test]
         if work.n_classes:
             shares = np.zeros((len(y), work.n_classes))
             shares[:, fitted.classes_] = fitted.predict_proba(rows_of[test])
-            error[test] = shares.argmax(axis=1) != y
-            squared[test] = ((shares - np.eye(work.n_classes)[y]) ** 2).sum(axis=1)
+            error[test] += shares.argmax(axis=1) != y
+            squared[test] += ((shares - np.eye(work.n_classes)[y]) ** 2).sum(axis=1)
         else:
-            error[test] = squared[test] = (fitted.predict(rows_of[test]) - y) ** 2
-    return Losses(error, squared)
+            error[test] = squared[test] = error[test] + (fitted.predict(rows_of[test]) - y) ** 2
+    return Losses(error / n_rounds, squared / n_rounds)
 
 
 def _compare(ours: Losses, theirs: Losses) -> dict[str, Ratio]:
