@@ -3,10 +3,13 @@
 from typing import Any
 
 import numpy as np
+from sklearn.tree import DecisionTreeRegressor
 from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, TREE_UNDEFINED, Tree
 
 from bagkit._engine.nodes import Nodes
 from bagkit._members.base import Outputs
+
+HAS_CATEGORIES = "categorical_features" in DecisionTreeRegressor().get_params()
 
 
 def sklearn_tree(nodes: Nodes, n_columns: int, outputs: Outputs) -> Any:
@@ -27,7 +30,9 @@ def sklearn_tree(nodes: Nodes, n_columns: int, outputs: Outputs) -> Any:
     values = np.zeros((len(filled), len(spans), sizes.max()))
     for target, span in enumerate(spans):
         values[:, target, : sizes[target]] = nodes.values[:, span]
-    tree = Tree(n_columns, sizes, len(spans))
+    # From 1.10 it also takes each column's number of categories, which is -1 for numbers.
+    levels = [np.full(n_columns, -1, np.intp)] if HAS_CATEGORIES else []
+    tree = Tree(n_columns, sizes, len(spans), *levels)
     depth = int(nodes.depths.max())
     tree.__setstate__(
         {"max_depth": depth, "node_count": len(filled), "nodes": filled, "values": values}

@@ -10,7 +10,7 @@ from sklearn import tree as stock
 from bagkit._data.names import align_columns, column_names
 from bagkit._engine.trees import renumber_columns, survive_float32
 from bagkit._members.base import Outputs
-from bagkit._members.sklearn_tree import sklearn_tree
+from bagkit._members.sklearn_tree import HAS_CATEGORIES, sklearn_tree
 from bagkit._members.tree_params import columns_tried
 from bagkit._members.trees import TreeMembers
 from bagkit._typing import Array, Container, Estimator, Floats, Ints
@@ -133,6 +133,8 @@ def tree_estimator(member: TreeMembers, *, always_stock: bool = False) -> Estima
     if nodes and (always_stock or survive_float32(nodes.thresholds[nodes.left > 0]).all()):
         tree = getattr(stock, name)(**params)
         tree.tree_ = sklearn_tree(nodes, schema.n_columns, outputs)
+        if HAS_CATEGORIES:
+            tree.is_categorical_ = None
     else:
         tree = globals()[name](**params)
         tree._member = member
