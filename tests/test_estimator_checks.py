@@ -35,9 +35,7 @@ MODELS = [
 
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(MODELS, expected_failed_checks=expected_failed_checks)
-def test_estimator_check(estimator, check, request):
-    for marker in request.node.iter_markers("xfail"):
-        marker.kwargs["strict"] = False  # drawn rows may happen to give the same predictions
+def test_estimator_check(estimator, check):
     check(estimator)
 
 
