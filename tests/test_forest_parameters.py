@@ -53,7 +53,9 @@ def test_signature_extends_scikit_learns(name):
     ours = inspect.signature(getattr(bagkit, name)).parameters.values()
     theirs = inspect.signature(getattr(sklearn.ensemble, name)).parameters.values()
     described = [[(p.name, p.kind, p.default) for p in each] for each in (ours, theirs)]
-    assert described[0][: len(theirs)] == described[1]
+    if described[1][-1][0] == "categorical_features":  # from 1.10; its place is immaterial
+        assert described[1].pop()[:2] in [each[:2] for each in described[0]]
+    assert described[0][: len(described[1])] == described[1]
 
 
 @pytest.mark.parametrize(
