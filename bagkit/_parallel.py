@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from threading import Thread
 from typing import Any, Literal, TypeVar
@@ -12,7 +11,6 @@ import joblib
 from joblib.parallel import SequentialBackend, get_active_backend
 from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
-from threadpoolctl import ThreadpoolController
 
 from bagkit._shipping import call_with, ship
 
@@ -143,20 +141,3 @@ def run_tasks(
     parallel = Parallel(n_jobs, prefer=prefer, return_as="generator" if streams else "list")
     results: Iterable[Result] = parallel(calls)
     return iter(results)
-
-
-@cache
-def _thread_pools() -> Any:
-    return ThreadpoolController()  # the scan of loaded libraries takes milliseconds
-
-
-def shared_blas(threads: int) -> AbstractContextManager[Any]:
-    """Divide the cores among `threads` threads that each call BLAS."""
-    if threads == 1:
-        return nullcontext()
-    pools = _thread_pools().select(user_api="blas")
-    current = min((pool["num_threads"] for pool in pools.info()), default=1)
-    limit: AbstractContextManager[Any] = pools.limit(
-        limits=min(current, max(1, _n_cores() // threads))
-    )
-    return limit

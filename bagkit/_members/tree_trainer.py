@@ -34,7 +34,6 @@ class TreeTrainer(Trainer):
     """Grows the trees that `params`, as from `tree_params`, describes."""
 
     prefer = "threads"
-    uses_blas = False
 
     def __init__(
         self,
