@@ -226,3 +226,9 @@ def test_a_warm_start_names_a_column_that_changed_kind():
     with pytest.raises(ValueError, match=r"column 0 holds \(numbers; text as categories\)"):
         forest.set_params(n_estimators=3).fit([[1], [2]], [0, 1])
     assert len(forest) == 2
+
+
+def test_assigning_members_points_to_merge():
+    model = bagkit.RandomForestRegressor(2).fit(np.eye(3), [1, 2, 3])
+    with pytest.raises(AttributeError, match=r"bagkit\.merge"):
+        model.estimators_ += model.estimators_

@@ -335,6 +335,13 @@ class Ensemble(MetaEstimatorMixin, BaseEstimator, ABC):
         """The members as fitted estimators, each of which takes the columns of its bag."""
         return Estimators(self._require_fitted().members)
 
+    @estimators_.setter
+    def estimators_(self, _: Any) -> None:
+        raise AttributeError(
+            "estimators_ is read-only. To join ensembles, use bagkit.merge; to leave members out, "
+            "fit with zeros in estimator_weights."
+        )
+
     @property
     def estimators_samples_(self) -> list[Ints]:
         """The rows drawn for each member, with repeats. They are drawn again on each access."""
