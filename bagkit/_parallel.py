@@ -57,6 +57,11 @@ def thread_map(
         with config_context(**config):
             return function(item)
 
+    if len(items) == threads:  # a small job, for which starting one thread less matters
+        results: dict[int, Result] = {}
+        run_together(lambda i: results.update({i: call(items[i])}), threads, threads)
+        yield from map(results.pop, range(threads))
+        return
     pool = ThreadPoolExecutor(threads, thread_name_prefix="bagkit")
     pending: deque[Future[Result]] = deque()
     try:
