@@ -19,7 +19,7 @@ from bagkit._forest_quantiles import QuantileForest
 from bagkit._members.tree_params import TREE_PARAMS, tree_params
 from bagkit._members.tree_trainer import TreeTrainer
 from bagkit._members.trees import TreeMembers
-from bagkit._typing import Container, Estimator, Floats, Ints, State, Table
+from bagkit._typing import Container, Estimator, Floats, Ints, Mask, State, Table
 
 
 def _unfitted_tree(params: dict[str, Any]) -> Estimator:
@@ -95,6 +95,13 @@ class Forest(Ensemble):
         fitted = self._require_fitted()
         assert isinstance(fitted.members, TreeMembers)
         return fitted.members, fitted.members.read(self._align(fitted, X)[0])
+
+    @property
+    def is_categorical_(self) -> Mask | None:
+        """Which columns were read as categories, or None if none was."""
+        members = self._require_fitted().members
+        assert isinstance(members, TreeMembers)
+        return members.schema.n_levels > 0 if members.schema.levels else None
 
     def apply(self, X: Container) -> Ints:
         """Return the leaf at which each row ends in each tree.

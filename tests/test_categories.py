@@ -55,6 +55,7 @@ def test_a_tree_with_category_splits_predicts_but_has_no_scikit_learn_form(rng):
     y = (X.c == "level 2") + X.x
     model = bagkit.RandomForestRegressor(4, random_state=0).fit(X, y)
     assert_allclose(np.mean([tree.predict(X) for tree in model], axis=0), model.predict(X))
+    assert_array_equal(model.is_categorical_, [True, False])
     assert_array_equal(model[1].apply(X), model.apply(X)[:, 1])
     with pytest.raises(AttributeError, match="categories of column 'c'"):
         export_text(model[0])
