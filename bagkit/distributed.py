@@ -20,8 +20,9 @@ from bagkit._data.weights import check_weights
 from bagkit._ensemble.base import Ensemble
 from bagkit._ensemble.combine import Combiner
 from bagkit._ensemble.fitted import Fitted
-from bagkit._ensemble.growing import cut, join, progress_bar
+from bagkit._ensemble.growing import cut, progress_bar
 from bagkit._ensemble.parameters import require
+from bagkit._members.base import join
 from bagkit._merge import adopt, unite, unite_targets
 from bagkit._partitions.pools import fill_pools, plan_pools
 from bagkit._partitions.survey import Partition, survey

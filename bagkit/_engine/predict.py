@@ -13,6 +13,7 @@ _FEWEST_BLOCK_ROWS = 128
 _CACHED_NODES = 2**18  # as many as should stay in the last-level cache
 _COPIED_CELLS = 2**21  # at once, of a table that cannot be read where it lies
 _NO_MASK = np.empty(0, np.bool_)
+_BYTE, _INTEGER = np.dtype(np.uint8), np.dtype(np.int64)
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 
@@ -26,6 +27,7 @@ class Predictor:
         self._depth = max(1, round(math.log2(len(trees.leaf_rows) / (len(trees.starts) - 1))))
         sizes = (len(categorical), n_columns, n_columns.bit_length(), width)
         self._model = Model._make((*arrays, *sizes, scalar, self._depth))
+        self._fields = tuple(self._model)  # Numba takes longer to recognise a named tuple
         self._cells_per_row = n_columns + 1 + len(categorical)
         per_tree = len(trees.links) // (len(trees.starts) - 1)
         self._cached_trees = max(_CACHED_NODES // per_tree, n_columns // 2, 1)
@@ -91,11 +93,11 @@ class Predictor:
         model, n_rows, (row_step, column_step) = self._model, stop - start, floats.strides
         as_keys = model.n_categorical > 0 or model.n_columns < 4 * len(say) * self._depth
         block_rows = min(n_rows, self._block_rows)
-        cells = floats.ravel("K").view(np.uint8)[first_row * row_step :]
-        cells.setflags(write=False)
+        cells, flat = floats.ravel("K").view(_BYTE), out.ravel()
+        cells.setflags(write=False)  # so that read-only data needs no code of its own
         walk_rows(
-            model,
-            cells,
+            self._fields,
+            cells[first_row * row_step :] if first_row else cells,
             floats.itemsize == 4,
             row_step,
             column_step,
@@ -103,10 +105,10 @@ class Predictor:
             block_rows,
             as_keys,
             first_tree,
-            say.astype(np.float64),
+            say.astype(_FLOATS[0]),
             _NO_MASK if mask is None else mask[:, start:stop].flatten(),
             mode,
-            out.ravel()[start * out.shape[-1] :],
+            flat[start * out.shape[-1] :] if start else flat,
             out[0].size if out.ndim == 3 else 0,
-            np.empty(SCRATCH + as_keys * block_rows * self._cells_per_row, np.int64),
+            np.empty(SCRATCH + as_keys * block_rows * self._cells_per_row, _INTEGER),
         )

@@ -1,5 +1,7 @@
 """Join, slice, check and unpack finished trees. Needs no Numba."""
 
+from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -62,14 +64,27 @@ def survive_float32(thresholds: Array) -> Array:
     return survive | (thresholds == np.inf)
 
 
-def join(parts: list[Trees]) -> Trees:
-    """Put trees end to end. Empties `parts`, so that no more than one field is ever held twice."""
-    if len(parts) == 1:
-        return parts.pop()
-    fields = list(zip(*parts, strict=True))
-    parts.clear()
-    sizes = [np.zeros((1, 4), np.int64), *(np.diff(starts, axis=0) for starts in fields.pop(0))]
-    arrays = [np.concatenate(fields.pop(0)) for _ in Trees._fields[1:]]
+def join(parts: Iterable[Trees], n_trees: int) -> Trees:
+    """Put `n_trees` trees end to end as they come, so that no part need be kept."""
+    parts = iter(parts)
+    first = next(parts)
+    if len(first.starts) - 1 == n_trees:
+        return (first, *parts)[0]  # the source may have tidying up to do
+    arrays = [piece[:0].copy() for piece in first[1:]]
+    ends, sizes, n_joined = [0] * (len(Trees._fields) - 1), [np.zeros((1, 4), np.int64)], 0
+    for part in chain([first], parts):
+        sizes.append(part.starts[1:] - part.starts[:-1])
+        n_joined += len(sizes[-1])
+        for i, piece in enumerate(part[1:]):
+            end, dtype = ends[i] + len(piece), np.promote_types(arrays[i].dtype, piece.dtype)
+            if end > len(arrays[i]) or dtype != arrays[i].dtype:
+                # Room for the rest, and a quarter more. Untouched pages cost nothing.
+                roomier = np.empty(end + 5 * end * (n_trees - n_joined) // (4 * n_joined), dtype)
+                roomier[: ends[i]] = arrays[i][: ends[i]]
+                arrays[i] = roomier
+            arrays[i][ends[i] : end], ends[i] = piece, end
+    for array, end in zip(arrays, ends, strict=True):
+        array.resize(end, refcheck=False)
     return Trees(np.concatenate(sizes).cumsum(axis=0), *arrays)
 
 

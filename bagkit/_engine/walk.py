@@ -7,7 +7,7 @@ rows fill the walkers from one tree, and a single row from all trees.
 Rows are turned into keys a block at a time, unless they are so wide that most keys would go unread.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,7 +64,7 @@ class Walkers(NamedTuple):
 
 @kernel_as_written
 def walk_rows(
-    model_: Model,
+    model_fields: tuple[Any, ...],
     cells: Array,
     single: bool,
     row_step: int,
@@ -85,7 +85,8 @@ def walk_rows(
     `cells` are the bytes of the rows. `mask`, unless empty, picks rows for each tree. `scratch`
     has room for SCRATCH numbers and, with `as_keys`, for a block's keys and categorical cells.
     """
-    model, room, stride = raw(model_), raw(scratch), model_.n_columns + 1
+    model, room = raw(Model(*model_fields)), raw(scratch)
+    stride = model.n_columns + 1
     walkers, keys = _make_walkers(room), at(room, SCRATCH)
     codes, width = (
         at(keys, block_rows * stride if as_keys else 0),

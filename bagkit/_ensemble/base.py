@@ -18,12 +18,12 @@ from bagkit._data.training import Training, read_training
 from bagkit._data.weights import Weights, check_weights
 from bagkit._ensemble.combine import CELLS_AT_ONCE, ORDER_STATISTICS, Combiner
 from bagkit._ensemble.fitted import Estimators, Fitted, load_attributes, save_attributes
-from bagkit._ensemble.growing import Job, join, progress_bar
+from bagkit._ensemble.growing import Job, progress_bar
 from bagkit._ensemble.out_of_bag import Estimate, OutOfBag
 from bagkit._ensemble.parameters import check_shared_parameters
 from bagkit._ensemble.scoring import as_predictions, score_outputs
 from bagkit._ensemble.warm_start import check_can_continue
-from bagkit._members.base import Members, Trainer
+from bagkit._members.base import Members, Trainer, join
 from bagkit._random import read_seed
 from bagkit._typing import Array, Container, Estimator, Floats, Ints, State
 

@@ -1,8 +1,8 @@
 """Fit members in batches, either a given number or until more would not help."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,7 +13,7 @@ from bagkit._data.training import Training
 from bagkit._data.weights import ClassStep
 from bagkit._ensemble.out_of_bag import OutOfBag, Tally
 from bagkit._ensemble.scoring import perfect_outputs
-from bagkit._members.base import Members, Trainer
+from bagkit._members.base import Members, Trainer, join
 from bagkit._parallel import n_workers, run_tasks, tasks_per_worker
 from bagkit._shipping import arrays_stay_on_workers
 from bagkit._typing import Floats
@@ -63,12 +63,15 @@ class Job:
         n_batches = min(len(which), workers * math.ceil(n_batches / workers))
         tasks = [(run,) for run in cut(which, n_batches)]
         shared = (trainer, self.draw, self.class_step)
-        parts = []
-        for part in run_tasks(_fit_batch, tasks, self.n_jobs, trainer.prefer, shared):
-            parts.append(part)
-            if progress:
-                progress(len(part))
-        return join(parts)
+
+        def parts() -> Generator[Members, None, None]:
+            for part in run_tasks(_fit_batch, tasks, self.n_jobs, trainer.prefer, shared):
+                if progress:
+                    progress(len(part))
+                yield part
+
+        with closing(parts()) as arriving:  # an error or Ctrl-C stops the workers at once
+            return trainer.collect(arriving, len(which))
 
     def out_of_bag(self, members: Members, which: range, rule: str) -> OutOfBag:
         """Set members that `grow(which)` returned beside the training data."""
@@ -142,7 +145,3 @@ def cut(which: range, n_runs: int) -> list[range]:
     """Cut a run of members into runs of nearly equal length."""
     ends = [len(which) * i // n_runs for i in range(n_runs + 1)]
     return [which[start:stop] for start, stop in pairwise(ends)]
-
-
-def join(parts: list[Members]) -> Members:
-    return parts[0] if len(parts) == 1 else type(parts[0]).join(parts)

@@ -162,9 +162,17 @@ class Trainer(ABC):
         """Return the most bags that one call of `fit` should get, or None for any number."""
         return None
 
+    def collect(self, parts: Iterator[Members], n_members: int) -> Members:
+        """Put together the results of `fit`, which may still be arriving."""
+        return join(list(parts))
+
     def __sizeof__(self) -> int:
         # Dask sends an argument to each worker once, not with each task, if it looks large.
         return sum(_size(value) for value in vars(self).values())
+
+
+def join(parts: list[Members]) -> Members:
+    return parts[0] if len(parts) == 1 else type(parts[0]).join(parts)
 
 
 def _size(value: Any) -> int:

@@ -1,6 +1,6 @@
 """Fit members on our tree engine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,8 +8,9 @@ import numpy as np
 
 from bagkit._data.columns import Schema
 from bagkit._data.containers import is_mapped
-from bagkit._engine.layout import ABSOLUTE, Problem, check_shape, read_only
-from bagkit._members.base import Bag, Target, Trainer
+from bagkit._engine.layout import ABSOLUTE, Problem, Trees, check_shape, read_only
+from bagkit._engine.trees import join
+from bagkit._members.base import Bag, Members, Target, Trainer
 from bagkit._members.tree_params import (
     TREE_PARAMS,
     columns_tried,
@@ -89,6 +90,22 @@ class TreeTrainer(Trainer):
 
     def fit(self, bags: Sequence[Bag]) -> TreeMembers:
         return self.fit_depths(bags, [self.params["max_depth"]])[0]
+
+    def collect(self, parts: Iterator[Members], n_members: int) -> TreeMembers:
+        """Copy each part's trees while the next are growing, and let its memory be used again."""
+        seeds: list[Array] = []
+        drawn: list[Array] = []
+
+        def pieces() -> Iterator[Trees]:
+            for part in parts:
+                assert isinstance(part, TreeMembers)
+                seeds.append(part.seeds)
+                drawn.extend(() if part.columns is None else [part.columns])
+                yield part.trees
+
+        trees, columns = join(pieces(), n_members), np.concatenate(drawn) if drawn else None
+        shared = (self.schema, self.outputs, self.params)
+        return TreeMembers(trees, *shared, np.concatenate(seeds), columns, self.in_forest)
 
     def fit_depths(
         self, bags: Sequence[Bag], depths: Sequence[int | None], **changes: Any

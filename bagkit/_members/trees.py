@@ -210,7 +210,8 @@ class TreeMembers(Members):
         runs = [(starts[i] + end, p) for i, part in enumerate(parts) for end, p in part._runs()]
         earlier = tuple(run for run, following in pairwise(runs) if run[1] != following[1])
         parts.clear()
-        return cls(packed.join(pieces), schema, outputs, params, seeds, columns, in_forest, earlier)
+        trees = packed.join((pieces.pop(0) for _ in range(len(pieces))), len(seeds))
+        return cls(trees, schema, outputs, params, seeds, columns, in_forest, earlier)
 
     def to_state(self) -> State:
         return {

@@ -12,8 +12,8 @@ from sklearn import clone
 from bagkit._bags import Bags
 from bagkit._ensemble.base import Ensemble
 from bagkit._ensemble.combine import AVERAGES
-from bagkit._ensemble.growing import Job, Progress, join
-from bagkit._members.base import Bag, Members, Trainer
+from bagkit._ensemble.growing import Job, Progress
+from bagkit._members.base import Bag, Members, Trainer, join
 from bagkit._members.tree_params import TREE_PARAMS, tree_params
 from bagkit._members.tree_trainer import TreeTrainer
 from bagkit._parallel import n_workers

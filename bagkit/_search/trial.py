@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from bagkit._ensemble.base import Ensemble
-from bagkit._ensemble.growing import Job, join
+from bagkit._ensemble.growing import Job
 from bagkit._ensemble.out_of_bag import OutOfBag, Tally
 from bagkit._ensemble.scoring import perfect_outputs
-from bagkit._members.base import Members, Target
+from bagkit._members.base import Members, Target, join
 from bagkit._typing import Floats, Ints, Mask
 
 _SAY = 2.0**-30  # any power of two gives the very bits of the ensemble's own mean
