@@ -7,8 +7,10 @@ from bagkit._engine.keys import key_of
 from bagkit._engine.layout import Batch, Medians, Ranks, Rules, Targets
 from bagkit._engine.leaves import centre, class_impurity, spread_about
 from bagkit._engine.memory import Pointer, at, float_bits, integer, raw
-from bagkit._engine.partition import threshold_of
+from bagkit._engine.partition import fetch_values, threshold_of
 from bagkit._typing import Array
+
+_AHEAD = 16  # nodes
 
 
 class Packed(NamedTuple):
@@ -59,6 +61,8 @@ def pack_trees(
         tree_weight, leaf_impurity, all_gains = 0.0, 0.0, 0.0
         for index in range(n_grown[tree]):
             record = records[index]
+            if index + _AHEAD < n_grown[tree]:
+                fetch_values(records[index + _AHEAD], raw(ranks_))
             if index:
                 parent = out.places[record.parent]
                 if parent < 0 or out.surplus[record.parent] <= 0:

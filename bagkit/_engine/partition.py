@@ -34,7 +34,7 @@ from bagkit._engine.layout import (
     Rules,
     Work,
 )
-from bagkit._engine.memory import Pointer, at
+from bagkit._engine.memory import Pointer, at, prefetch
 from bagkit._engine.random_cuts import random_threshold
 from bagkit._engine.split import chance
 
@@ -85,6 +85,15 @@ def apply_split(
         start + n_left,
         missing_left if has_missing else heavier_left,
     )
+
+
+@inline
+def fetch_values(record: Any, ranks: Ranks) -> None:
+    """Start to fetch what `threshold_of` will read."""
+    if record.left:
+        values = at(ranks.values, ranks.columns[record.column].values)
+        prefetch(values, record.last_left)
+        prefetch(values, record.first_right)
 
 
 @inline

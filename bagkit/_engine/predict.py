@@ -64,7 +64,9 @@ class Predictor:
             self._walk(out, X, start, start, stop, first_tree, say, mask, mode)
             return
         step = min(self._copied_rows, stop - start)
-        block = np.zeros((step, X.shape[1]), "f4" if np.can_cast(X.dtype, "f4") else "f8")
+        # Sparse rows mostly take the same path, and so ask for the same column at the same time.
+        dtype = "f4" if np.can_cast(X.dtype, "f4") else "f8"
+        block = np.zeros((step, X.shape[1]), dtype, "C" if type(X) is np.ndarray else "F")
         for low in range(start, stop, step):
             high = min(low + step, stop)
             if type(X) is np.ndarray:
@@ -91,7 +93,10 @@ class Predictor:
     ) -> None:
         """Walk rows `start:stop`, which begin at `first_row` of the contiguous `floats`."""
         model, n_rows, (row_step, column_step) = self._model, stop - start, floats.strides
-        as_keys = model.n_categorical > 0 or model.n_columns < 4 * len(say) * self._depth
+        as_keys = (
+            model.n_categorical > 0
+            or model.n_columns < (4 if row_step > column_step else 1) * len(say) * self._depth
+        )
         block_rows = min(n_rows, self._block_rows)
         cells, flat = floats.ravel("K").view(_BYTE), out.ravel()
         cells.setflags(write=False)  # so that read-only data needs no code of its own

@@ -25,7 +25,7 @@ from bagkit._typing import Array, Container, Estimator, Floats, Table
 
 # Summed over a batch's trees: enough to hide the cost of a call from Python, and few enough that
 # Ctrl-C, which waits for the call, is answered within some tens of milliseconds.
-_ROWS_PER_BATCH, _CUTS_PER_BATCH = 2**16, 2**20
+_ROWS_PER_BATCH, _CUTS_PER_BATCH = 2**17, 2**21
 #: Bags this many times smaller than X are ranked one by one. In memory, ranking all of X once is
 #: quicker unless they are tiny; on disk, it would read what no bag draws.
 _SMALL_BAG, _SMALL_BAG_ON_DISK = 100, 4
