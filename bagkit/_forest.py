@@ -11,7 +11,7 @@ from bagkit._data.training import Training
 from bagkit._engine.layout import check_shape
 from bagkit._ensemble.base import Ensemble
 from bagkit._ensemble.docstrings import documented
-from bagkit._ensemble.fitted import save_attributes
+from bagkit._ensemble.fitted import Fitted, save_attributes
 from bagkit._ensemble.growing import Job
 from bagkit._ensemble.tasks import EnsembleClassifier
 from bagkit._forest_docstrings import FOREST
@@ -20,6 +20,11 @@ from bagkit._members.tree_params import TREE_PARAMS, tree_params
 from bagkit._members.tree_trainer import TreeTrainer
 from bagkit._members.trees import TreeMembers
 from bagkit._typing import Container, Estimator, Floats, Ints, Mask, State, Table
+
+
+def _trees_of(fitted: Fitted) -> TreeMembers:
+    assert isinstance(fitted.members, TreeMembers)
+    return fitted.members
 
 
 def _unfitted_tree(params: dict[str, Any]) -> Estimator:
@@ -66,8 +71,7 @@ class Forest(Ensemble):
     def __setstate__(self, state: State) -> None:
         super().__setstate__(state)
         if self.__sklearn_is_fitted__():
-            assert isinstance(self._fitted.members, TreeMembers)
-            self.estimator_ = _unfitted_tree(self._fitted.members.params)
+            self.estimator_ = _unfitted_tree(_trees_of(self._fitted).params)
 
     def _make_trainer(
         self, data: Training, weights: Floats | None, draw: Draw, fit_params: dict[str, Any]
@@ -93,15 +97,14 @@ class Forest(Ensemble):
     def _read(self, X: Container) -> tuple[TreeMembers, Table]:
         """Return the fitted trees, and X as they take it."""
         fitted = self._require_fitted()
-        assert isinstance(fitted.members, TreeMembers)
-        return fitted.members, fitted.members.read(self._align(fitted, X)[0])
+        members = _trees_of(fitted)
+        return members, members.read(self._align(fitted, X)[0])
 
     @property
     def is_categorical_(self) -> Mask | None:
         """Which columns were read as categories, or None if none was."""
-        members = self._require_fitted().members
-        assert isinstance(members, TreeMembers)
-        return members.schema.n_levels > 0 if members.schema.levels else None
+        schema = _trees_of(self._require_fitted()).schema
+        return schema.n_levels > 0 if schema.levels else None
 
     def apply(self, X: Container) -> Ints:
         """Return the leaf at which each row ends in each tree.

@@ -55,14 +55,10 @@ class TreeMembers(Members):
         return outputs.n_targets == 1 and (outputs.classes is None or outputs.width == 2)
 
     @cached_property
-    def _width(self) -> int:
-        return self.outputs.width
-
-    @cached_property
     def _predictor(self) -> "Predictor":
         from bagkit._engine.predict import Predictor
 
-        return Predictor(self.trees, self.schema.n_levels, self._width, self.scalar)
+        return Predictor(self.trees, self.schema.n_levels, self.outputs.width, self.scalar)
 
     def read(self, X: Container) -> Table:
         return by_rows(self.schema.read(X))
@@ -118,7 +114,7 @@ class TreeMembers(Members):
     def _each(
         self, data: Table, which: range, mask: Mask | None, mode: int, n_jobs: int | None
     ) -> Iterator[Floats]:
-        shape = (data.shape[0], 1 if mode == LEAF else self._width)
+        shape = (data.shape[0], 1 if mode == LEAF else self.outputs.width)
         step = max(1, _CELLS_AT_ONCE // max(1, shape[0] * shape[1]))
         for first in range(0, len(which), step):
             out = np.zeros((min(step, len(which) - first), *shape))
@@ -168,7 +164,7 @@ class TreeMembers(Members):
     def widen(self, outputs: Outputs) -> Self:
         """Return the same members in a layout that has their classes, and perhaps more."""
         wide = replace(self, outputs=outputs)
-        if outputs.width == self._width:
+        if outputs.width == self.outputs.width:
             return wide
         places, n_columns = self.outputs.places_in(outputs), self.schema.n_columns
         return replace(wide, trees=relabel(self.trees, n_columns, places, self.scalar, wide.scalar))
@@ -177,7 +173,7 @@ class TreeMembers(Members):
         """Return the nodes of all members; those of member `i` start at `node_starts[i]`."""
         from bagkit._engine.nodes import spell_out
 
-        return spell_out(self.trees, self.schema.n_columns, self._width, self.scalar)
+        return spell_out(self.trees, self.schema.n_columns, self.outputs.width, self.scalar)
 
     @property
     def node_starts(self) -> Ints:
