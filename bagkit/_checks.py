@@ -11,11 +11,11 @@ Rule = tuple[Callable[[Any], Any], str]  # a test, and the words that follow "mu
 
 
 def is_flag(value: Any) -> bool:
-    return isinstance(value, bool | np.bool_)
+    return isinstance(value, (bool, np.bool_))
 
 
 def is_integer(value: Any) -> bool:
-    return isinstance(value, Integral) and not is_flag(value)
+    return isinstance(value, (int, Integral)) and not is_flag(value)  # `int` is the quicker test
 
 
 def is_count(value: Any, least: int = 1) -> bool:

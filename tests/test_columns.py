@@ -122,6 +122,32 @@ def test_levels_depend_on_values_alone_and_nulls_stay_missing(X):
     assert_array_equal(schema.read(X), table)
 
 
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical, pl.Enum(["z", "y", "unused", "x"])])
+def test_long_polars_columns(dtype):
+    X = pl.DataFrame({"c": pl.Series(["y", *XZ * 500], dtype=dtype)})[1:]
+    schema, table = Schema.learn(X)
+    assert schema.levels[0].values == ("x", "z")
+    assert_array_equal(table[:, 0], [1, nan, 0, 1] * 500)
+    assert np.isnan(schema.read(X.clear(2000))).all()
+
+
+@pytest.mark.parametrize("dtype", ["float64", "Float64", "float32[pyarrow]", "Sparse[int]"])
+def test_one_row_keeps_a_large_identifier_beside_other_numbers(dtype):
+    X = pd.DataFrame({"id": [2**60 + 1, 2**60], "n": pd.Series([1, 2]).astype(dtype)})
+    assert_array_equal(Schema.learn(X, ["id"])[0].read(X[:1]), [[1, 1]])
+
+
+@pytest.mark.parametrize("n_plain", [2, 40])
+@pytest.mark.parametrize("dtype", ["Int64", "Float32", "boolean", "bool", "int8"])
+def test_many_or_few_numbers_beside_text(n_plain, dtype):
+    cells = [1, 0, 1 if dtype in ("bool", "int8") else nan] * 10
+    X = pd.DataFrame({f"n{j}": cells for j in range(n_plain)}).astype(dtype)
+    X.insert(1, "text", ["b", "a", "b"] * 10)
+    schema, table = Schema.learn(X)
+    assert_array_equal(table.T, [cells, [1, 0, 1] * 10, *[cells] * (n_plain - 1)])
+    assert_array_equal(schema.read(X), table)
+
+
 @each_container
 @each_size
 def test_numbers_as_categories_match_by_value(make, copies):

@@ -73,7 +73,7 @@ class Schema:
         if source.table is not None and not named:
             return cls(tuple(kinds), {}, names), source.table
 
-        widths = source.widths()
+        widths = source.widths.copy()
         widths[list(named)] = 0
         levels, columns = {}, {}
         for j in np.flatnonzero(widths == 0).tolist():
@@ -113,8 +113,7 @@ class Schema:
             if table is not None:
                 return table
 
-        widths = source.widths()
-        widths *= self._takes_numbers
+        widths = source.widths * self._takes_numbers
         others = np.flatnonzero(widths == 0).tolist()
         columns = {j: source.keep(self._read_column(source, j)) for j in others}
         return _assemble(source, widths, columns)
@@ -135,7 +134,7 @@ class Schema:
 
     def _read_few(self, source: Source) -> Table | None:
         """Read a small request cell by cell, or return None to leave it to the general path."""
-        rows = source.rows()
+        rows = source.rows(bool(self.levels))
         if rows is None:
             return None
         cells: list[Any] = []
@@ -287,7 +286,7 @@ def _assemble(source: Source, widths: Ints, columns: dict[int, Array]) -> Table:
     for j, column in columns.items():
         table[:, j] = column
     # Copying a limited number of cells at a time keeps the peak near the size of the table.
-    plain, step = np.flatnonzero(widths), max(1, 2**22 // len(table))
+    plain, step = np.flatnonzero(widths), max(1, 2**20 // len(table))
     for start in range(0, len(plain), step):
         table[:, plain[start : start + step]] = source.block(plain[start : start + step])
     return table

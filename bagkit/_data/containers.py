@@ -8,7 +8,7 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from scipy import sparse
 
-from bagkit._data.names import frame_labels
+from bagkit._data.names import frame_labels, is_frame
 from bagkit._typing import Container, Ints
 
 
@@ -23,7 +23,7 @@ def as_container(X: Container, *, as_table: bool = True) -> Container:
         return X if X.format in ("csr", "csc") else X.tocsr()
     elif isinstance(X, list | tuple):
         return _as_table(list(X)) if as_table else list(X)
-    elif frame_labels(X) is not None or _is_series(X):
+    elif is_frame(X) or _is_series(X):
         return X
     elif hasattr(X, "to_pylist"):
         return X.to_pylist()

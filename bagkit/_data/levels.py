@@ -76,7 +76,7 @@ class Levels:
         codes = np.fromiter(found, np.float64, len(column.keys) + 1)
         if label is not None and len(column.codes) >= FEWEST_TO_JUDGE:
             self._check_unseen(column, codes[:-1], label)
-        return codes.astype(np.float32 if len(self.values) <= 2**24 else np.float64)[column.codes]
+        return codes.astype("f4" if len(self.values) <= 2**24 else "f8").take(column.codes)
 
     def _check_unseen(self, column: Coded, codes: Floats, label: str) -> None:
         is_unseen = np.isnan(codes)

@@ -8,7 +8,7 @@ from bagkit._data.values import complex_data
 from bagkit._typing import Array, Container, Table
 
 
-def check_shape(shape: tuple[int, ...]) -> None:
+def check_has_cells(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         raise not_a_table(len(shape))
     if 0 in shape:

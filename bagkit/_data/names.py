@@ -14,6 +14,17 @@ from bagkit._typing import Array, Container
 _MOST_LISTED = 5
 
 
+def is_arrow_frame(X: Container) -> bool:
+    arrow = libraries.get_pyarrow()
+    return arrow is not None and isinstance(X, (arrow.Table, arrow.RecordBatch))
+
+
+def is_frame(X: Container) -> bool:
+    """Tell whether X is a frame. The common ones are known without listing their columns."""
+    is_common = libraries.is_pandas_dataframe(X) or libraries.is_polars_dataframe(X)
+    return is_common or is_arrow_frame(X) or frame_labels(X) is not None
+
+
 def frame_labels(X: Container) -> list[Any] | None:
     """Return a frame's column labels, of whatever type, or None if X is not a frame."""
     if isinstance(X, (np.ndarray, list, tuple)):
@@ -22,8 +33,8 @@ def frame_labels(X: Container) -> list[Any] | None:
         return list(X.columns.tolist())
     if libraries.is_polars_dataframe(X):
         return list(X.columns)
-    if hasattr(X, "column_names") and hasattr(X, "num_rows"):  # an Arrow table or record batch
-        return list(X.column_names)
+    if is_arrow_frame(X):
+        return list(X.schema.names)
     is_dask_frame = hasattr(X, "npartitions") and hasattr(X, "columns")  # narwhals warns on these
     frame = X if is_dask_frame else nw.from_native(X, pass_through=True)
     if is_dask_frame or isinstance(frame, nw.LazyFrame):

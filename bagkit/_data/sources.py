@@ -5,7 +5,8 @@ small forest takes to predict.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -15,10 +16,13 @@ from narwhals import dependencies as libraries
 from scipy import sparse
 
 from bagkit._data import values
-from bagkit._data.matrices import as_array, as_compressed, check_shape
-from bagkit._data.names import frame_labels
+from bagkit._data.matrices import as_array, as_compressed, check_has_cells
+from bagkit._data.names import is_arrow_frame, is_frame
 from bagkit._data.values import Column, Measured
 from bagkit._typing import Array, Container, Ints, Table
+
+_FEW_COLUMNS = 10
+_FEW_ROWS = 1000  # Python hashes these in the time that polars takes to plan a query
 
 
 class Source(ABC):
@@ -29,15 +33,16 @@ class Source(ABC):
     def __init__(self, X: Container) -> None:
         self.X = X
         self.shape: tuple[int, int] = X.shape
-        check_shape(self.shape)
+        check_has_cells(self.shape)
 
     def keep(self, column: Array) -> Table:
         """Return a converted column in the form in which it waits for the others."""
         return column
 
+    @property
     @abstractmethod
     def widths(self) -> Ints:
-        """Return per column the bytes of the float that holds it, or 0 if `block` can't read it."""
+        """Per column, the bytes of the float that holds it, or 0 if `block` can't read it."""
 
     @abstractmethod
     def block(self, columns: Ints | None) -> Array:
@@ -48,7 +53,7 @@ class Source(ABC):
         """Return one column. With `as_levels`, large integers are kept exact."""
 
     @abstractmethod
-    def rows(self) -> Sequence[Sequence[Any]] | None:
+    def rows(self, has_levels: bool) -> Sequence[Sequence[Any]] | None:
         """Return the cells as Python objects, or None if that would change them."""
 
 
@@ -56,31 +61,19 @@ def open_source(X: Container) -> Source:
     if isinstance(X, (np.ndarray, list, tuple)):
         return ArraySource(as_array(X))
     if libraries.is_pandas_dataframe(X):
-        return SparseSource(as_compressed(X.sparse.to_coo())) if _is_sparse(X) else PandasSource(X)
+        source = PandasSource(X)
+        return SparseSource(as_compressed(X.sparse.to_coo())) if source.is_sparse() else source
     if libraries.is_polars_dataframe(X):
         return PolarsSource(X)
     if sparse.issparse(X):
-        check_shape(X.shape)
+        check_has_cells(X.shape)
         return SparseSource(as_compressed(X))
-    if frame_labels(X) is None:
+    if not is_frame(X):
         return ArraySource(as_array(X))
-    arrow = libraries.get_pyarrow()
-    if arrow and isinstance(X, (arrow.Table, arrow.RecordBatch)):
-        return ArrowSource(arrow.table(X))
-    return ArrowSource(nw.from_native(X, eager_only=True).to_arrow())
-
-
-def _is_sparse(frame: Any) -> bool:
-    """Return whether all of a pandas frame's columns are numbers that leave their zeros out."""
-    if 0 in frame.shape or frame.shape[0] == 1:  # one row is small, and asking for dtypes is slow
-        return False
-    sparse_dtype = libraries.get_pandas().SparseDtype
-    return all(
-        isinstance(dtype, sparse_dtype)
-        and _width(dtype.subtype)
-        and values.read_value(dtype.fill_value)[1] == 0
-        for dtype in frame.dtypes.tolist()
-    )
+    if not is_arrow_frame(X):
+        return ArrowSource(nw.from_native(X, eager_only=True).to_arrow())
+    table_type = libraries.get_pyarrow().Table
+    return ArrowSource(X if isinstance(X, table_type) else table_type.from_batches([X]))
 
 
 def _width(dtype: Any) -> int:
@@ -89,8 +82,12 @@ def _width(dtype: Any) -> int:
     return 4 if np.can_cast(dtype, np.float32) else 8
 
 
-def _per_column(keys: Sequence[Any], width_of: dict[Any, int]) -> Ints:
-    return np.fromiter(map(width_of.__getitem__, keys), np.int8, len(keys))
+def _per_column(keys: list[Any], width_of: Callable[[Any], int]) -> Ints:
+    """Return the width of each column, asking once for each distinct key."""
+    if keys.count(keys[0]) == len(keys):  # as in most wide frames
+        return np.full(len(keys), width_of(keys[0]), np.int8)
+    widths = {key: width_of(key) for key in set(keys)}
+    return np.fromiter(map(widths.__getitem__, keys), np.int8, len(keys))
 
 
 class ArraySource(Source):
@@ -99,6 +96,7 @@ class ArraySource(Source):
         if X.dtype.kind in "fiub":
             self.table = X
 
+    @property
     def widths(self) -> Ints:
         width = _width(self.X.dtype)
         if self.X.dtype == object and values.NUMBER_TYPES.issuperset(map(type, self.X.flat)):
@@ -111,7 +109,7 @@ class ArraySource(Source):
     def column(self, j: int, as_levels: bool) -> Column:
         return values.read_array(self.X[:, j], as_levels)
 
-    def rows(self) -> Sequence[Sequence[Any]] | None:
+    def rows(self, has_levels: bool) -> Sequence[Sequence[Any]] | None:
         return None if self.X.dtype.kind in "Mm" else list(self.X.tolist())
 
 
@@ -128,7 +126,7 @@ class SparseSource(ArraySource):
     def keep(self, column: Array) -> Table:
         return sparse.csc_array(column[:, None])
 
-    def rows(self) -> None:
+    def rows(self, has_levels: bool) -> None:
         return None
 
 
@@ -137,21 +135,43 @@ class PandasSource(Source):
     def dtypes(self) -> list[Any]:
         return list(self.X.dtypes.tolist())
 
+    def is_sparse(self) -> bool:
+        """Return whether all columns are numbers that leave their zeros out."""
+        sparse_dtype = libraries.get_pandas().SparseDtype
+        return self.shape[0] > 1 and all(  # one row is small, and asking for dtypes is slow
+            isinstance(dtype, sparse_dtype)
+            and _width(dtype.subtype)
+            and values.read_value(dtype.fill_value)[1] == 0
+            for dtype in self.dtypes
+        )
+
+    @cached_property
     def widths(self) -> Ints:
-        # By type, since hashing a categorical dtype reads all of its categories.
+        def width_of(kind: type) -> int:
+            dtype = self.dtypes[types.index(kind)]
+            if dtype.kind not in "fiub" or isinstance(dtype, libraries.get_pandas().ArrowDtype):
+                return 0  # all of Arrow's types share one class
+            return _width(getattr(dtype, "numpy_dtype", dtype))  # nullable numbers have one
+
+        # By class, since hashing a categorical dtype reads all of its categories.
         types = list(map(type, self.dtypes))
-        examples = dict(zip(types, self.dtypes, strict=True))
-        return _per_column(types, {kind: _width(dtype) for kind, dtype in examples.items()})
+        return _per_column(types, width_of)
+
+    @cached_property
+    def _series(self) -> list[Any] | None:
+        """All columns, unless few will be asked for: `iloc` costs twice as much for each."""
+        is_worth_it = np.count_nonzero(self.widths) <= max(_FEW_COLUMNS, self.shape[1] // 2)
+        return [series for _, series in self.X.items()] if is_worth_it else None
 
     def block(self, columns: Ints | None) -> Array:
+        if columns is not None and self._series:
+            return np.array([values.as_numbers(self.column(j, False)) for j in columns]).T
         frame = self.X if columns is None else self.X.take(columns, axis=1)
-        # Booleans beside numbers would otherwise come out as objects.
-        has_booleans = np.dtypes.BoolDType in set(map(type, self.dtypes))
-        return np.asarray(frame.to_numpy(np.float64 if has_booleans else None))
+        return np.asarray(frame.to_numpy(f"f{self.widths.max()}", na_value=np.nan))
 
     def column(self, j: int, as_levels: bool) -> Column:
         pandas = libraries.get_pandas()
-        series, dtype = self.X.iloc[:, j], self.dtypes[j]
+        series, dtype = self._series[j] if self._series else self.X.iloc[:, j], self.dtypes[j]
         if isinstance(dtype, pandas.CategoricalDtype):
             used, codes = values.drop_unused(series.array.codes, len(dtype.categories))
             return values.from_codes(dtype.categories.take(used).tolist(), codes, declared=True)
@@ -166,25 +186,30 @@ class PandasSource(Source):
             codes, distinct = series.array.factorize()
             return values.from_codes(distinct.to_numpy(object).tolist(), codes)
         if not isinstance(dtype, np.dtype) and dtype.kind in "fiub":  # nullable or sparse
-            width = _width(getattr(dtype, "numpy_dtype", None)) or 8
-            return Measured("number", series.to_numpy(f"f{width}", na_value=np.nan))
+            return Measured("number", series.to_numpy(f"f{self.widths[j] or 8}", na_value=np.nan))
         cells = series.to_numpy()
         if cells.dtype == object and pandas.api.types.infer_dtype(cells) == "string":
             codes, distinct = pandas.factorize(cells)
             return values.from_codes(distinct.tolist(), codes)
         return values.read_array(cells, as_levels)
 
-    def rows(self) -> Sequence[Sequence[Any]]:
+    def rows(self, has_levels: bool) -> Sequence[Sequence[Any]]:
+        if has_levels and self.shape[0] == 1:
+            # `iloc` is much quicker at text, but it rounds or refuses a mixture of numbers alone.
+            with suppress(TypeError, ValueError):
+                if (row := self.X.iloc[0]).dtype.kind == "O":
+                    return [row.tolist()]
         return list(self.X.to_numpy(object).tolist())
 
 
 class PolarsSource(Source):
+    @property
     def widths(self) -> Ints:
         pl = libraries.get_polars()
         narrow = (pl.Float32, pl.Int8, pl.Int16, pl.UInt8, pl.UInt16, pl.Boolean)
         wide = (pl.Float64, pl.Int32, pl.Int64, pl.UInt32, pl.UInt64)
         types = list(map(type, self.X.dtypes))
-        return _per_column(types, {t: 4 * (t in narrow) + 8 * (t in wide) for t in set(types)})
+        return _per_column(types, lambda kind: 4 * (kind in narrow) + 8 * (kind in wide))
 
     def block(self, columns: Ints | None) -> Array:
         return np.asarray((self.X if columns is None else self.X[:, columns]).to_numpy())
@@ -193,12 +218,17 @@ class PolarsSource(Source):
         pl = libraries.get_polars()
         series = self.X.to_series(j)
         dtype = series.dtype
-        declared = dtype in (pl.Categorical, pl.Enum)
+        declared = isinstance(dtype, (pl.Categorical, pl.Enum))
         if declared or dtype == pl.String:
-            texts = series.cast(pl.String)
-            distinct = texts.unique().drop_nulls()
-            codes = texts.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(-1)
-            return values.from_codes(distinct.to_list(), codes.to_numpy(), declared)
+            if len(series) <= _FEW_ROWS:
+                return values.from_cells(series.to_list(), declared)
+            distinct = series.unique().drop_nulls()
+            if declared:  # its own codes will do, once the gaps among them are closed
+                distinct = distinct[distinct.to_physical().arg_sort()]
+            coded = series if declared else series.cast(pl.Enum(distinct))
+            codes = coded.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+            _, codes = values.drop_unused(codes, codes.max() + 1)
+            return values.from_codes(distinct.to_list(), codes, declared)
         if dtype == pl.Time:
             return values.read_times(series.cast(pl.Duration("ns")).to_numpy())
         if dtype.is_temporal():
@@ -211,18 +241,19 @@ class PolarsSource(Source):
             return Measured("number", series.cast(pl.Float64).to_numpy())
         return values.read_array(np.fromiter(series.to_list(), object), as_levels)
 
-    def rows(self) -> Sequence[Sequence[Any]] | None:
+    def rows(self, has_levels: bool) -> Sequence[Sequence[Any]] | None:
         # Python's times stop at microseconds.
         return None if any(d.is_temporal() for d in self.X.dtypes) else list(self.X.rows())
 
 
 class ArrowSource(Source):
+    @property
     def widths(self) -> Ints:
         pa = libraries.get_pyarrow()
         narrow = {t.id for t in (pa.float32(), pa.int8(), pa.int16(), pa.uint8(), pa.uint16())}
         wide = {t.id for t in (pa.float64(), pa.int32(), pa.int64(), pa.uint32())}
         ids = [dtype.id for dtype in self.X.schema.types]
-        return _per_column(ids, {i: 4 * (i in narrow) + 8 * (i in wide) for i in set(ids)})
+        return _per_column(ids, lambda i: 4 * (i in narrow) + 8 * (i in wide))
 
     def block(self, columns: Ints | None) -> Array:
         table = self.X if columns is None else self.X.select(columns.tolist())
@@ -233,7 +264,7 @@ class ArrowSource(Source):
     def column(self, j: int, as_levels: bool) -> Column:
         return _read_arrow(self.X.column(j), as_levels)
 
-    def rows(self) -> Sequence[Sequence[Any]] | None:
+    def rows(self, has_levels: bool) -> Sequence[Sequence[Any]] | None:
         if any(map(libraries.get_pyarrow().types.is_temporal, self.X.schema.types)):
             return None
         return list(zip(*(column.to_pylist() for column in self.X.columns), strict=True))
@@ -248,9 +279,12 @@ def _read_arrow(cells: Any, as_levels: bool) -> Column:
         cells = cells.cast(pa.large_string())
     if declared or types.is_large_string(cells.type) or (as_levels and types.is_integer(dtype)):
         coded = (cells if declared else cells.dictionary_encode()).combine_chunks()
-        codes = coded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
-        used, codes = values.drop_unused(codes, len(coded.dictionary))
-        return values.from_codes(coded.dictionary.take(used).to_pylist(), codes, declared)
+        distinct, codes = coded.dictionary, coded.indices.cast(pa.int64())
+        codes = (codes.fill_null(-1) if codes.null_count else codes).to_numpy()
+        if declared:
+            used, codes = values.drop_unused(codes, len(distinct))
+            distinct = distinct.take(used)
+        return values.from_codes(distinct.to_pylist(), codes, declared)
     if types.is_time(dtype):
         ticks = cells.cast(pa.time64("ns")).cast(pa.int64())
         return values.read_times(ticks.cast(pa.duration("ns")).to_numpy())

@@ -136,17 +136,23 @@ def read_array(values: Array, as_levels: bool) -> Column:
     cells = values.tolist()
     if not as_levels and NUMBER_TYPES.issuperset(map(type, cells)):
         return Measured("number", values.astype(np.float64))
+    return from_cells(cells)
+
+
+def from_cells(cells: list[Any], declared: bool = False) -> Coded:
+    """Read a column of Python objects."""
     try:
         distinct = list(dict.fromkeys(cells))
     except TypeError:  # reading each unhashable cell names its type
         return from_codes(cells, np.arange(len(cells)))
     place = dict(zip(distinct, range(len(distinct)), strict=True))
-    return from_codes(distinct, np.fromiter(map(place.__getitem__, cells), np.intp, len(cells)))
+    codes = np.fromiter(map(place.__getitem__, cells), np.intp, len(cells))
+    return from_codes(distinct, codes, declared)
 
 
 def from_codes(distinct: list[Any], codes: Ints, declared: bool = False) -> Coded:
     """Read a column that its library has split into distinct values and codes."""
-    if set(map(type, distinct)) == {str}:
+    if set(map(type, distinct)) - {type(None)} == {str}:
         return Coded(frozenset({"text"}), distinct, codes, declared)
     cells = list(map(read_value, distinct))
     kinds = frozenset(kind for kind, _ in cells if kind is not None)
@@ -162,7 +168,7 @@ def drop_unused(codes: Ints, n_values: int) -> tuple[Ints, Ints]:
         return used, codes
     renumbered = np.full(n_values + 1, -1)
     renumbered[used] = np.arange(len(used))
-    return used, renumbered[codes]
+    return used, renumbered.take(codes)
 
 
 def as_coded(column: Column) -> Coded:
@@ -177,7 +183,7 @@ def as_numbers(column: Column) -> Array:
     """Return the values of a column that holds no text."""
     if isinstance(column, Measured):
         return column.values
-    return np.array([*column.keys, None], dtype=np.float64)[column.codes]
+    return np.array([*column.keys, None], dtype=np.float64).take(column.codes)
 
 
 def kinds_in(column: Column) -> frozenset[ValueKind]:

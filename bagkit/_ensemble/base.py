@@ -266,6 +266,8 @@ class Ensemble(MetaEstimatorMixin, BaseEstimator, ABC):
     def _align(self, fitted: Fitted, X: Container) -> tuple[Container, int]:
         """Check X's columns, and return it with its number of rows."""
         if type(X) is not np.ndarray or not X.ndim:
+            if fitted.has_pandas_names(X):
+                return X, len(X)
             X = as_container(X, as_table=fitted.n_columns is not None)
         X = align_columns(X, fitted.labels, fitted.n_columns, type(self).__name__)
         return X, len(X) if type(X) is np.ndarray else shape_of(X)[0]

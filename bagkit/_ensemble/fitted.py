@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from narwhals.dependencies import get_pandas, is_pandas_dataframe
 
 from bagkit._bags import Bags
 from bagkit._data.weights import check_weights
@@ -16,7 +18,7 @@ from bagkit._ensemble.quantiles import LeafTargets
 from bagkit._ensemble.sets import Thresholds
 from bagkit._members.base import Members, Outputs
 from bagkit._members.choose import load_members, save_members
-from bagkit._typing import Array, Estimator, State
+from bagkit._typing import Array, Container, Estimator, State
 
 #: Raise this whenever saved state changes, and keep reading the earlier formats.
 FORMAT = 1
@@ -43,6 +45,16 @@ class Fitted:
     thresholds: Thresholds | None = None
     calibration: Calibration | None = None
     leaf_targets: LeafTargets | None = None
+
+    def has_pandas_names(self, X: Container) -> bool:
+        """Tell, without making an object of each, that X's `str` columns are those of the fit."""
+        if self.labels is None or not is_pandas_dataframe(X):
+            return False
+        return X.columns.dtype.type is str and bool(X.columns.equals(self._pandas_labels))
+
+    @cached_property
+    def _pandas_labels(self) -> Any:
+        return get_pandas().Index(self.labels)
 
     def to_state(self) -> State:
         layout = self.members.outputs
