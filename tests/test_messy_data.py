@@ -43,6 +43,31 @@ def test_any_library_gives_the_same_forest_and_predictions(orders, forest):
     assert_array_equal(on_objects.predict(X.to_numpy().tolist()), expected)
 
 
+@pytest.mark.parametrize("make", [pl.DataFrame, pa.table])
+@pytest.mark.parametrize("unit", ["M8[ns]", "M8[us]", "m8[ns]"])
+def test_times_beside_numbers_and_no_text(make, unit):
+    y = np.arange(40) // 20
+    X = make({"when": (y * 10**9).astype(unit), "noise": np.linspace(0, 1, 40) % 0.1})
+    model = RandomForestClassifier(9, max_features=None, random_state=0).fit(X, y)
+    assert_array_equal(model.predict(X), y)
+    with pytest.raises(ValueError, match=r"column 'when'.*numeric"):
+        RandomForestRegressor(2).fit(y[:, None], X)
+
+
+def test_changes_to_a_frame_between_predictions_are_noticed(orders):
+    X, y = orders[0].copy(), orders[1]
+    model = RandomForestRegressor(5).fit(X, y)
+    model.predict(X)
+    X["weight"] = "heavy"
+    with pytest.raises(ValueError, match="held numbers"):
+        model.predict(X)
+    X.columns = ["city", "placed", "mass"]
+    with pytest.raises(ValueError, match="unseen at fit time:\n- mass"):
+        model.predict(X)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(orders[0].iloc[:, ::-1])
+
+
 def test_an_unseen_level_is_missing(orders):
     model = RandomForestRegressor(10, random_state=0).fit(*orders)
     rows = orders[0][:10]

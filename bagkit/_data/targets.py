@@ -3,13 +3,12 @@
 import warnings
 from typing import Any
 
-import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe
+from narwhals.dependencies import is_pandas_dataframe, is_pandas_series, is_polars_dataframe
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
-from bagkit._data.names import frame_labels
+from bagkit._data.names import frame_labels, is_arrow_frame
 from bagkit._members.base import Outputs, Target
 from bagkit._typing import Array, Container, Floats, Ints, Mask
 
@@ -89,13 +88,24 @@ def as_values(data: Container) -> Array:
         if is_text and set(map(type, np.array(data, dtype=object).flat)) - {str, np.str_}:
             return np.array(data, dtype=object)  # NumPy would turn NaN among text into "nan"
         return values
-    frame = nw.from_native(data, eager_only=True, pass_through=True)
-    if isinstance(frame, nw.DataFrame):
-        columns = [as_values(column.to_native()) for column in frame.iter_columns()]
-        if any(column.dtype.kind in "UO" for column in columns):
-            columns = [column.astype(object) for column in columns]
-        return np.column_stack(columns)
+    if is_pandas_series(data) and data.dtype.name in ("str", "string", "category"):
+        codes, distinct = data.array.factorize(use_na_sentinel=False)
+        labels: Array = np.asarray(distinct).take(codes)  # one object per label, not per row
+        return labels
+    if is_polars_dataframe(data):
+        return _side_by_side([column.to_numpy() for column in data.get_columns()])
+    if is_arrow_frame(data):
+        return _side_by_side(list(map(as_values, data.columns)))
     return np.asarray(data)
+
+
+def _side_by_side(columns: list[Array]) -> Array:
+    if any(column.dtype.kind in "UO" for column in columns):
+        columns = [column.astype(object) for column in columns]
+    try:
+        return np.column_stack(columns)
+    except TypeError:  # times beside numbers; as objects, some of them would pass for integers
+        return _side_by_side([c.astype(str) if c.dtype.kind in "Mm" else c for c in columns])
 
 
 def check_length(values: Array, n_rows: int, name: str) -> None:
