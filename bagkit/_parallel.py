@@ -1,15 +1,14 @@
 """Run work on several threads, or on the workers of a joblib backend."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from threading import Thread
+from queue import Empty, SimpleQueue
+from threading import Event, Thread
 from typing import Any, Literal, TypeVar
 
 import joblib
 from joblib.parallel import SequentialBackend, get_active_backend
-from sklearn import config_context, get_config
+from sklearn import get_config, set_config
 from sklearn.utils.parallel import Parallel, delayed
 
 from bagkit._shipping import call_with, ship
@@ -43,8 +42,9 @@ def thread_map(
 ) -> Iterator[Result]:
     """Yield `function(item)` in order, computed on threads. Nothing runs until it is iterated.
 
-    An error or Ctrl-C cancels the calls that have not started and waits for those that have.
-    joblib's own threads are not used because it polls them only every 10 ms.
+    This thread is one of them, and works while the others start. An error or Ctrl-C cancels the
+    calls that have not started and waits for those that have. joblib's own threads are not used
+    because it polls them only every 10 ms.
     """
     items = list(items)
     threads = min(n_threads(n_jobs), len(items)) if len(items) > 1 else 1
@@ -52,52 +52,51 @@ def thread_map(
         yield from map(function, items)
         return
     config = get_config()  # scikit-learn keeps it per thread
+    # Only so many are on offer at once, which bounds the results that wait their turn.
+    offered: SimpleQueue[int] = SimpleQueue()
+    finished: SimpleQueue[tuple[int, Result] | BaseException] = SimpleQueue()
+    ahead, results, stopped = _TASKS_AHEAD * threads, dict[int, Result](), Event()
 
-    def call(item: Item) -> Result:
-        with config_context(**config):
-            return function(item)
-
-    if len(items) == threads:  # a small job, for which starting one thread less matters
-        results: dict[int, Result] = {}
-        run_together(lambda i: results.update({i: call(items[i])}), threads, threads)
-        yield from map(results.pop, range(threads))
-        return
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="bagkit")
-    pending: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(call, item))
-            if len(pending) > _TASKS_AHEAD * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def run_together(function: Callable[[int], object], n_tasks: int, threads: int) -> None:
-    """Call `function(i)` for each task. This thread works too, while the others are starting.
-
-    That suits tasks of under a millisecond. An error or Ctrl-C cancels those not yet started.
-    """
-    tasks, errors = iter(range(n_tasks)), list[BaseException]()
-
-    def work() -> None:
+    def help_out() -> None:
+        set_config(**config)
         try:
-            for task in tasks:
-                if not errors:
-                    function(task)
+            while (i := offered.get()) >= 0 and not stopped.is_set():
+                finished.put((i, function(items[i])))
         except BaseException as error:
-            errors.append(error)
+            finished.put(error)
 
-    others = [Thread(target=work, name="bagkit") for _ in range(threads - 1)]
-    for thread in others:
-        thread.start()
-    work()
-    for thread in others:
-        thread.join()
-    if errors:
-        raise errors[0]
+    def advance() -> None:
+        """Take a result that is ready, or else work out one, or else wait for one."""
+        if finished.empty():
+            try:
+                i = offered.get_nowait()
+            except Empty:
+                pass
+            else:
+                finished.put((i, function(items[i])))
+        outcome = finished.get()
+        if isinstance(outcome, BaseException):
+            raise outcome
+        results.update([outcome])
+
+    others = [Thread(target=help_out, name="bagkit", daemon=True) for _ in range(threads - 1)]
+    try:
+        for i in range(min(ahead, len(items))):
+            offered.put(i)
+        for thread in others:
+            thread.start()
+        for turn in range(len(items)):
+            while turn not in results:
+                advance()
+            if turn + ahead < len(items):
+                offered.put(turn + ahead)
+            yield results.pop(turn)
+    finally:
+        stopped.set()
+        for _ in others:
+            offered.put(-1)
+        for thread in filter(Thread.is_alive, others):
+            thread.join()
 
 
 def is_local(prefer: Preference) -> bool:

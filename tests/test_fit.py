@@ -141,7 +141,33 @@ def test_threads_follow_parallel_config_and_stop_at_an_error():
     with pytest.raises(ZeroDivisionError):
         list(thread_map(invert, range(1000), 2))
     assert len(started) < 20
-    assert not any(thread.is_alive() for thread in started)
+    assert {thread for thread in started if thread.is_alive()} <= {threading.current_thread()}
+
+
+def test_threads_keep_the_order_and_run_only_a_little_ahead():
+    started, both = [], threading.Barrier(2, timeout=30)
+
+    def note(number):
+        started.append(number)
+        if number < 2:
+            both.wait()  # fails unless two threads work at once
+        return number
+
+    for number, result in enumerate(thread_map(note, range(200), 2)):
+        assert result == number
+        assert len(started) < number + 10
+
+
+def test_an_error_on_another_thread_reaches_the_caller():
+    caller, both = threading.current_thread(), threading.Barrier(2, timeout=30)
+
+    def fail_elsewhere(_):
+        both.wait()
+        if threading.current_thread() is not caller:
+            raise OSError("elsewhere")
+
+    with pytest.raises(OSError, match="elsewhere"):
+        list(thread_map(fail_elsewhere, range(2), 2))
 
 
 @pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])

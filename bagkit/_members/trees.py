@@ -14,7 +14,7 @@ from bagkit._engine import trees as packed
 from bagkit._engine.layout import HARD, LEAF, NODES, SOFT, Trees
 from bagkit._engine.relabel import relabel
 from bagkit._members.base import Members, Outputs
-from bagkit._parallel import n_threads, run_together
+from bagkit._parallel import n_threads, thread_map
 from bagkit._typing import Array, Container, Estimator, Floats, Ints, Mask, State, Table
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ class TreeMembers(Members):
         def add_rows(i: int) -> None:
             add(out, data, first, say, mask, mode, ends[i], ends[i + 1])
 
-        run_together(add_rows, n_tasks, threads)
+        list(thread_map(add_rows, range(n_tasks), threads))
 
     def take(self, first: int, stop: int) -> Self:
         """Return members `first:stop`, without copying them."""
