@@ -70,4 +70,6 @@ def pick(n: int, size: int, replace: bool, rng: np.random.Generator) -> Ints:
         return rng.choice(n, size, replace=False)
     uniform = rng.random(size)  # quicker than `integers` for a small bag
     uniform *= n
-    return uniform.astype(np.intp)
+    whole = uniform.view(np.int64)
+    whole[:] = uniform  # in place, since fresh memory costs more than the numbers
+    return whole

@@ -26,6 +26,7 @@ _ROUND = 25
 # test set, the luck of the draw adds or takes a few times as much.
 _TOLERANCE = 0.002
 _STEPS_SHOWN = 20
+_SMALLEST_BATCH_ONE_IN = 6  # of a trainer's largest; less is not worth handing to another thread
 _ROWS_PER_BATCH = 2**23  # in all of a batch's bags, which are held at once
 
 
@@ -55,13 +56,16 @@ class Job:
         """Fit the members with these places in the ensemble."""
         trainer = self.trainer
         workers = min(n_workers(self.n_jobs, trainer.prefer), len(which))
-        limit = trainer.batch_size(self.draw.bag_size) or len(which)
+        limit = trainer.batch_size(self.draw.bag_size)
         each = tasks_per_worker(self.n_jobs, trainer.prefer)
-        n_batches = math.ceil(len(which) / limit) if each is None else each * workers
-        n_batches = max(n_batches, _STEPS_SHOWN if progress else 1)
-        # Equal batches, and equally many for each worker, let all workers finish together.
-        n_batches = min(len(which), workers * math.ceil(n_batches / workers))
-        tasks = [(run,) for run in cut(which, n_batches)]
+        if limit and each is None and not progress:
+            tasks = [(run,) for run in _taper(which, limit, workers)]
+        else:
+            n_batches = each * workers if each else math.ceil(len(which) / (limit or len(which)))
+            n_batches = max(n_batches, _STEPS_SHOWN if progress else 1)
+            # Equal batches, and equally many for each worker, let all workers finish together.
+            n_batches = min(len(which), workers * math.ceil(n_batches / workers))
+            tasks = [(run,) for run in cut(which, n_batches)]
         shared = (trainer, self.draw, self.class_step)
 
         def parts() -> Generator[Members, None, None]:
@@ -139,6 +143,17 @@ def _fit_batch(trainer: Trainer, draw: Draw, class_step: ClassStep | None, which
     step = min(step, trainer.batch_size(draw.bag_size) or step)
     runs = [which[start : start + step] for start in range(0, len(which), step)]
     return join([trainer.fit(draw.bags(run, class_step)) for run in runs])
+
+
+def _taper(which: range, limit: int, workers: int) -> Iterator[range]:
+    """Cut runs that shrink towards the end, so that threads finish together."""
+    least = max(1, limit // _SMALLEST_BATCH_ONE_IN)
+    while which:
+        size = min(limit, max(least, math.ceil(len(which) / workers)))
+        if len(which) - size < least / 2:
+            size = len(which)
+        yield which[:size]
+        which = which[size:]
 
 
 def cut(which: range, n_runs: int) -> list[range]:
