@@ -218,5 +218,6 @@ def test_subtrees_grown_on_copies_are_the_same(forest, rng, monkeypatch):
     X[:, 0], y = rng.integers(5, size=6000), rng.integers(3, size=6000)
     settings = {"n_estimators": 2, "categorical_features": [0], "random_state": 0}
     expected = forest(**settings).fit(X, y)
-    monkeypatch.setattr("bagkit._engine.build._FEWEST_SCATTERED_ROWS", 0)
+    monkeypatch.setattr("bagkit._engine.nearby._FEWEST_SCATTERED_ROWS", 1000)
+    monkeypatch.setattr("bagkit._engine.nearby._NEARBY_ONE_IN", 2)
     assert_array_equal(outputs(forest(**settings).fit(X, y), X), outputs(expected, X))

@@ -7,12 +7,13 @@ median a step or two each time, and leaves the cost of every prefix.
 import numpy as np
 
 from bagkit._engine.basics import padded, sort
+from bagkit._engine.columns import replace_keys
 from bagkit._engine.criteria import NO_GAIN, in_order
 from bagkit._engine.cut import Best, choose_cut
 from bagkit._engine.entries import Node
 from bagkit._engine.jit import inline
-from bagkit._engine.lanes import any_of, spread
-from bagkit._engine.layout import WEIGHT, Medians, Targets, Work
+from bagkit._engine.lanes import Lanes, any_of, item, load, maximum, spread, store, where
+from bagkit._engine.layout import MISSING_LEFT, WEIGHT, WIDTH, Medians, Rules, Targets, Work
 from bagkit._engine.memory import Pointer, at, integer
 from bagkit._engine.tally import Run
 
@@ -28,17 +29,17 @@ def _sort_by_target(medians: Medians, ranks: Pointer, rows: Pointer, n: int) -> 
 
 @inline
 def median_of(
-    medians: Medians, values: Pointer, first: int, weights: Pointer, rows: Pointer, n: int
+    medians: Medians, values: Pointer, first: int, pairs: Pointer, rows: Pointer, n: int
 ) -> float:
     """Return the weighted median of the target that starts at `first`, half way if it ties."""
     _sort_by_target(medians, at(medians.target_ranks, first), rows, n)
     half = 0.0
     for i in range(n):
-        half += weights[rows[i]] / 2
+        half += pairs[2 * rows[i]] / 2
     passed, lower = 0.0, np.nan
     for i in range(n):
         row = rows[medians.sorted[i] & _LOW_HALF]
-        passed += weights[row]
+        passed += pairs[2 * row]
         if lower != lower and passed >= half * (1 - 1e-12):
             lower = values[first + row]
         if passed > half * (1 + 1e-12):
@@ -106,30 +107,58 @@ def _sweep(work: Work, medians: Medians, target: int, n: int, side: int) -> None
 
 @inline
 def search_absolute(
-    work: Work, medians: Medians, node: Node, run: Run, direction: int, best: Best
+    work: Work,
+    medians: Medians,
+    node: Node,
+    run: Run,
+    low: Lanes,
+    cut: Lanes,
+    high: Lanes,
+    has_missing: bool,
+    rules: Rules,
+    direction: int,
+    best: Best,
 ) -> Best:
-    """Return the better of `best` and the cuts of the node's own entries."""
-    n = run.n
+    """Return the better of `best` and the cuts of the node's own entries.
+
+    Missing values have the key `high + 1`. With random cuts, only `cut` parts the others.
+    """
+    if rules.random_cuts:
+        low = cut
+        for i in range(0, run.n, WIDTH):
+            keys = load(work.keys, i)
+            store(work.keys, i, where(keys <= cut, cut, maximum(keys, high)))
+    for left in range(1 + has_missing):
+        if left:
+            replace_keys(work.keys, run.n, high + 1, low)
+        best = _search(work, medians, node, run.n, run.name + left * MISSING_LEFT, direction, best)
+    return best
+
+
+@inline
+def _search(
+    work: Work, medians: Medians, node: Node, n: int, name: int, direction: int, best: Best
+) -> Best:
     for i in range(n):
         medians.sorted[i] = integer(work.keys[i]) << 32 | i
     sort(medians.sorted, n, medians.spare)
     for cut in range(padded(n)):
-        work.gains[cut] = node.impurity if cut < n - 1 else NO_GAIN
+        work.gains[cut] = item(node.impurity, 0) if cut < n - 1 else NO_GAIN
     for sweep in range(2 * node.n_channels):
         _sweep(work, medians, sweep >> 1, n, sweep & 1)
 
     top, left_weight = NO_GAIN, 0
     for cut in range(n - 1):
         key = medians.sorted[cut] >> 32
-        work.cuts[cut] = run.name + key
+        work.cuts[cut] = name + key
         left_weight += work.fields[medians.sorted[cut] & _LOW_HALF]
         left, right = spread(medians.middles[cut]), spread(medians.middles[work.region + cut])
         if (
             key == medians.sorted[cut + 1] >> 32
             or min(cut + 1, n - 1 - cut) < node.min_leaf
-            or min(left_weight, work.totals[WEIGHT] - left_weight) < node.min_weight
+            or min(left_weight, work.totals[WEIGHT] - left_weight) < item(node.min_weight, 0)
             or (direction != 0 and not any_of(in_order(node, direction, left, right)))
         ):
             work.gains[cut] = NO_GAIN
         top = max(top, work.gains[cut])
-    return choose_cut(work, node, n, top, best)
+    return choose_cut(work, node, n, spread(top), best)

@@ -1,31 +1,54 @@
-"""Random numbers, sorting and searching for kernels."""
+"""Random numbers, logarithms, sorting and searching for kernels."""
+
+import math
 
 import numpy as np
 
 from bagkit._engine.jit import inline
+from bagkit._engine.lanes import Lanes, spread, to_floats, unsigned, view_floats, view_integers
 from bagkit._engine.layout import WIDTH
-from bagkit._engine.memory import Pointer, integer
+from bagkit._engine.memory import Pointer
+
+_LOG_2 = math.log(2)
 
 
 @inline
 def mix(seed: np.uint64, step: int) -> np.uint64:
     """Return number `step` of the SplitMix64 stream (Steele, Lea and Flood, 2014) of `seed`."""
-    bits = seed + np.uint64(step + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = seed + unsigned(step + 1) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))
 
 
 @inline
-def below(bits: np.uint64, limit: int) -> int:
+def below(bits: np.uint64, limit: int) -> np.uint64:
     """Return a whole number under `limit`, from the high half of `bits`."""
-    return integer(bits >> np.uint64(33)) * limit >> 31
+    return (bits >> np.uint64(33)) * np.uint64(limit) >> np.uint64(31)
 
 
 @inline
 def fraction(bits: np.uint64) -> float:
     """Return a number in (0, 1), from the low half of `bits`."""
     return (float(np.uint32(bits)) + 0.5) * 2.0**-32
+
+
+@inline
+def fractions(bits: Lanes) -> Lanes:
+    """Do the same for each lane."""
+    return (to_floats(view_integers(bits) & 2**32 - 1) + 0.5) * 2.0**-32
+
+
+@inline
+def log_ratio(a: Lanes, b: Lanes) -> Lanes:
+    """Return log(a / b) for positive lanes, by the series for 2 atanh((a - b) / (a + b))."""
+    exponent = (view_integers(a) - view_integers(b) + (1 << 51)) >> 52
+    near = view_floats(view_integers(a) - (exponent << 52))
+    z = (near - b) / (near + b)
+    series = spread(0.0)
+    for power in range(19, 0, -2):
+        series = series * (z * z) + 2.0 / power
+    return series * z + to_floats(exponent) * _LOG_2
 
 
 @inline

@@ -16,9 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bagkit._engine.basics import first_above, fraction, mix, sort
+from bagkit._engine.basics import first_above, fraction, mix, padded, sort
 from bagkit._engine.jit import inline, kernel_as_written
-from bagkit._engine.layout import MAX_PLACE, MISSING, Batch, Targets
+from bagkit._engine.lanes import load, store
+from bagkit._engine.layout import MAX_PLACE, MISSING, WIDTH, Batch, Targets
 from bagkit._engine.memory import Pointer, at, raw
 from bagkit._typing import Array
 
@@ -39,12 +40,13 @@ class Levels(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    scores: Array  # float64, per row of the bag, like the next
+    scores: Array  # float64, per row of the bag, like the next two
+    weights: Array  # float64
     folds: Array  # uint8
     blend: Array  # float64, per class or target
     sums: Array  # float64, per code: its weight and its weighted scores
-    fold_sums: Array  # float64, the same per code and fold
-    fold_places: Array  # uint8, per code and fold
+    fold_sums: Array  # float64, the same per fold and code
+    fold_places: Array  # uint8, per fold and code
     seen: Array  # int64, the codes in the bag
     spare: Array  # int64
     edges: Array  # float64, per place: the mean at which it ends
@@ -53,7 +55,6 @@ class Scratch(NamedTuple):
 class Bag(NamedTuple):
     rows: Pointer
     n: int
-    weights: Pointer
     variance: float  # of the scores
 
 
@@ -66,8 +67,8 @@ def place_levels(
     n_rows, n_all_codes = levels.n_rows, levels.starts[batch.n_categorical]
     for tree in range(batch.n_trees):
         rows, n = at(batch.rows, batch.starts[tree]), batch.starts[tree + 1] - batch.starts[tree]
-        weights, seed = at(batch.weights, tree * n_rows), mix(batch.seeds[tree], -2)
-        bag = Bag(rows, n, weights, _score_rows(scratch, targets, weights, rows, n, n_rows, seed))
+        pairs, seed = at(batch.pairs, 2 * tree * n_rows), mix(batch.seeds[tree], -2)
+        bag = Bag(rows, n, _score_rows(scratch, targets, pairs, rows, n, n_rows, seed))
         for c in range(batch.n_categorical):
             _place_column(
                 scratch,
@@ -85,7 +86,7 @@ def place_levels(
 def _score_rows(
     scratch: Scratch,
     targets: Targets,
-    weights: Pointer,
+    pairs: Pointer,
     rows: Pointer,
     n: int,
     n_rows: int,
@@ -101,29 +102,37 @@ def _score_rows(
             values = at(targets.values, k * n_rows)
             score += scratch.blend[k] * (values[rows[i]] - values[rows[0]])
         scratch.scores[i], scratch.folds[i] = score, int(fraction(mix(seed, -1 - i)) * N_FOLDS)
-        weight += weights[rows[i]]
-        amount += weights[rows[i]] * score
+        own = scratch.weights[i] = pairs[2 * rows[i]]
+        weight += own
+        amount += own * score
+    mean = amount / weight
     for i in range(n):
-        score = scratch.scores[i] - amount / weight
-        scratch.scores[i] = weights[rows[i]] * score
+        score = scratch.scores[i] - mean
+        scratch.scores[i] = scratch.weights[i] * score
         squares += scratch.scores[i] * score
     return squares / weight + 1e-300
 
 
 @inline
-def _sum_cells(
-    scratch: Scratch, bag: Bag, codes: Pointer, n_codes: int, n_folds: int, sums: Pointer
-) -> int:
-    """Sum by code, and by fold if there are several. Return the number of rows not missing."""
-    for cell in range(2 * n_codes * n_folds):
-        sums[cell] = 0.0
-    n_present = 0
+def _sum_cells(scratch: Scratch, bag: Bag, codes: Pointer, n_codes: int) -> int:
+    """Sum by fold and code, and by code alone. Return the number of rows not missing.
+
+    Even where folds are not needed, they keep the rows of a common level from waiting in line.
+    """
+    fold_sums, per_fold, n_present = scratch.fold_sums, padded(2 * n_codes), 0
+    for cell in range(0, N_FOLDS * per_fold, WIDTH):
+        store(fold_sums, cell, 0.0)
     for i in range(bag.n):
         code = codes[bag.rows[i]]
-        cell = 2 * (code * n_folds + (scratch.folds[i] if n_folds > 1 else 0))
-        sums[cell] += bag.weights[bag.rows[i]]
-        sums[cell + 1] += scratch.scores[i]
+        cell = at(fold_sums, scratch.folds[i] * per_fold + 2 * code)
+        cell[0] += scratch.weights[i]
+        cell[1] += scratch.scores[i]
         n_present += code != MISSING
+    for cell in range(0, per_fold, WIDTH):
+        sums = load(fold_sums, cell)
+        for fold in range(1, N_FOLDS):
+            sums += load(fold_sums, fold * per_fold + cell)
+        store(scratch.sums, cell, sums)
     return n_present
 
 
@@ -139,7 +148,7 @@ def _place_column(
     row_places: Pointer,
 ) -> None:
     sums, seen = scratch.sums, scratch.seen
-    n_present, n_seen = _sum_cells(scratch, bag, codes, n_codes, 1, sums), 0
+    n_present, n_seen = _sum_cells(scratch, bag, codes, n_codes), 0
     for code in range(1, n_codes):
         seen[n_seen] = code
         n_seen += sums[2 * code] > 0
@@ -200,10 +209,9 @@ def _cross_fit(
 ) -> None:
     """Place each row by the mean of its level outside its fold."""
     sums, fold_sums, last = scratch.sums, scratch.fold_sums, min(n_seen, MAX_PLACE) - 1
-    _sum_cells(scratch, bag, codes, n_codes, N_FOLDS, fold_sums)
     for i in range(bag.n):
         code = codes[bag.rows[i]]
-        cell = code * N_FOLDS + scratch.folds[i]
+        cell = scratch.folds[i] * (padded(2 * n_codes) // 2) + code
         if fold_sums[2 * cell] > 0:  # the first row of its level and fold
             weight = sums[2 * code] - fold_sums[2 * cell]
             scratch.fold_places[cell] = MISSING

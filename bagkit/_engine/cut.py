@@ -8,36 +8,34 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bagkit._engine.columns import copy_entries, key_range
 from bagkit._engine.criteria import NO_GAIN, bound_buckets, score_cuts
-from bagkit._engine.entries import Node, copy_entries, key_range
+from bagkit._engine.entries import Node
+from bagkit._engine.gathers import append
+from bagkit._engine.histograms import tally_cells
 from bagkit._engine.jit import inline
 from bagkit._engine.lanes import (
-    append,
+    Lanes,
+    any_of,
+    item,
     lane_numbers,
     load,
+    maximum,
     minimum,
-    pick,
-    smallest,
+    pool_bits,
+    pool_smallest,
     spread,
     store,
     where,
 )
-from bagkit._engine.layout import (
-    CHANNELS,
-    MAX_BUCKETS,
-    MIN_BUCKETS,
-    TASK_HEAD,
-    WIDTH,
-    Work,
-)
-from bagkit._engine.memory import at, bits_float, float_bits
-from bagkit._engine.tally import Run, tally_cells, tally_one_cut, tally_pairs
+from bagkit._engine.layout import CHANNELS, MAX_BUCKETS, MIN_BUCKETS, TASK_HEAD, WIDTH, Work
+from bagkit._engine.memory import at, bits_float, float_bits, integer
+from bagkit._engine.tally import Run, tally_cut, tally_missing_left, tally_pairs
 
 NO_CUT = np.iinfo(np.int64).max
 
 _FEW_ENTRIES = 24
 _SOME_ENTRIES = 96
-_FEW_CHANNELS = 4
 _ENTRIES_PER_BUCKET = 6
 # A task is a bucket to search: its first entry, their number and its bound, then its base.
 _FIRST, _N, _BOUND = range(TASK_HEAD)
@@ -46,27 +44,27 @@ _FIRST, _N, _BOUND = range(TASK_HEAD)
 class Best(NamedTuple):
     """The best cut so far. Gains within the node's tolerance tie, and the lower name wins."""
 
-    gain: float
-    name: int
+    gain: Lanes
+    name: Lanes
     n_queued: int  # cuts in the table that have yet to be scored
 
 
 @inline
 def no_best() -> Best:
-    return Best(NO_GAIN, NO_CUT, 0)
+    return Best(spread(NO_GAIN), spread(NO_CUT), 0)
 
 
 @inline
-def choose_cut(work: Work, node: Node, n_cuts: int, top: float, best: Best) -> Best:
+def choose_cut(work: Work, node: Node, n_cuts: int, top: Lanes, best: Best) -> Best:
     """Return the better of `best` and the scored cuts, whose highest gain is `top`."""
-    if top <= best.gain - node.tolerance:
+    if not any_of(top > best.gain - node.tolerance):
         return Best(best.gain, best.name, 0)
-    gain = max(top, best.gain)
-    lowest = spread(best.name if best.gain >= gain - node.tolerance else NO_CUT)
+    gain = maximum(top, best.gain)
+    lowest = where(best.gain >= gain - node.tolerance, best.name, NO_CUT)
     for c in range(0, n_cuts, WIDTH):
         tied = load(work.gains, c) >= gain - node.tolerance
-        lowest = where(tied, minimum(load(work.cuts, c), lowest), lowest)
-    return Best(gain, smallest(lowest), 0)
+        lowest = minimum(where(tied, load(work.cuts, c), NO_CUT), lowest)
+    return Best(gain, pool_smallest(lowest, node.apart), 0)
 
 
 @inline
@@ -79,32 +77,44 @@ def score_queued(work: Work, node: Node, best: Best, direction: int) -> Best:
 
 
 @inline
-def search_run(work: Work, node: Node, run: Run, missing: int, direction: int, best: Best) -> Best:
-    """Score or queue every cut of `run` that might be the best.
+def search_run(
+    work: Work,
+    node: Node,
+    run: Run,
+    low: int,
+    high: int,
+    has_missing: bool,
+    direction: int,
+    best: Best,
+) -> Best:
+    """Score or queue every cut of `run` that might be the best, for a node that fills the lanes.
 
-    `missing` is -1 or 1 if the run's lowest or highest key stands for missing values, else 0.
-    Cuts under a monotonic constraint are scored at once, so the queue must be empty for them.
+    With `has_missing`, the key `high` stands for missing values, and cuts are also tried with those
+    on the left. Cuts under a monotonic constraint are scored at once, so the queue must be empty.
     """
-    n_tasks = 0
+    n_tasks, margin = 0, integer(has_missing)
     while True:
         start, shift = best.n_queued, 0
-        if run.high - run.low == 1 and node.n_channels <= _FEW_CHANNELS:
-            end = tally_one_cut(work, node, run, start)
+        if high - low == 1:
+            end = tally_cut(work, node, run, spread(np.int32(low)), start)
         elif run.n <= _FEW_ENTRIES:
-            end = tally_pairs(work, node, run, start)
+            end = tally_pairs(work, node, run, low, high, start)
         else:
-            by_order = run.n <= min(_SOME_ENTRIES, run.high - run.low)
-            shift = 0 if by_order else _bucket_shift(work, run)
-            if shift:  # in a bucket, so many tied entries would only loosen its bound
-                low, high = run.low + (missing < 0), run.high - (missing > 0)
-                run = Run(run.first, run.n, low, high, run.base, run.name)
-            end = tally_cells(work, node, run, start, shift, by_order)
-        best = Best(best.gain, best.name, end)
-        if shift or end > work.max_queued:
+            by_order = run.n <= min(_SOME_ENTRIES, high - low)
+            shift = 0 if by_order else _bucket_shift(work, run.n, high - low)
+            if shift:  # missing values get a cell to themselves, and are never alone on the left
+                low, high = low + margin, high - margin
+            end = tally_cells(work, node, run, low, high, start, shift, by_order)
+        last = tally_missing_left(work, node, start, end, shift > 0) if has_missing else end
+        best = Best(best.gain, best.name, last)
+        if shift or last > work.max_queued:
             best = score_queued(work, node, best, direction)
-        bar = best.gain - node.tolerance
-        if shift and bound_buckets(work, node, start, end, run.name + run.high) > bar:
-            n_tasks = _push_buckets(work, node, run, start, end, shift, bar, n_tasks)
+        bar = item(best.gain - node.tolerance, 0)
+        if shift and bound_buckets(work, node, start, last, high) > bar:
+            for c in range(end, last, WIDTH):
+                twin = c - (end - start)
+                store(work.gains, twin, maximum(load(work.gains, twin), load(work.gains, c)))
+            n_tasks = _push_buckets(work, node, run, low, high, start, end, shift, bar, n_tasks)
 
         while True:
             if n_tasks == 0:
@@ -112,44 +122,58 @@ def search_run(work: Work, node: Node, run: Run, missing: int, direction: int, b
             n_tasks -= 1
             task = at(work.tasks, n_tasks * (TASK_HEAD + CHANNELS + node.n_channels))
             if bits_float(task[_BOUND]) > bar:
-                low, high = key_range(at(work.keys, task[_FIRST]), task[_N], -1)
+                lows, highs = key_range(at(work.keys, task[_FIRST]), task[_N], -1, False)
+                low, high, margin = integer(item(lows, 0)), integer(item(highs, 0)), 0
                 if low < high:
-                    run = Run(task[_FIRST], task[_N], low, high, at(task, TASK_HEAD), run.name)
-                    missing = 0
+                    run = Run(task[_FIRST], task[_N], at(task, TASK_HEAD), run.name)
                     break
 
 
 @inline
-def _bucket_shift(work: Work, run: Run) -> int:
+def _bucket_shift(work: Work, n: int, span: int) -> int:
     """Return 0 if each key can have a cell to itself, else the log2 of the keys per bucket."""
-    span = run.high - run.low
-    if span < min(run.n, work.max_cells):
+    if span < min(n, work.max_cells):
         return 0
-    n_buckets = max(run.n // _ENTRIES_PER_BUCKET, MIN_BUCKETS)
+    n_buckets = max(n // _ENTRIES_PER_BUCKET, MIN_BUCKETS)
     n_buckets = min(n_buckets, min(MAX_BUCKETS, work.max_cells))
     return (float_bits(span / (n_buckets - 1)) >> 52) - 1022
 
 
 @inline
 def _push_buckets(
-    work: Work, node: Node, run: Run, start: int, end: int, shift: int, bar: float, n_tasks: int
+    work: Work,
+    node: Node,
+    run: Run,
+    low: int,
+    high: int,
+    start: int,
+    end: int,
+    shift: int,
+    bar: float,
+    n_tasks: int,
 ) -> int:
     """Copy out the entries of the buckets whose bound exceeds `bar`, and stack a task for each."""
-    keys, found, n_found = at(work.keys, run.first), at(work.chosen, work.region), 0
+    keys, found = at(work.keys, run.first), at(work.chosen, work.region)
     sizes, buckets, n_buckets = work.sizes, work.buckets, 0
+    # A bit for each of 32 stretches of buckets rules most entries out, a vector at a time.
+    coarse, stretches = max((float_bits(end - start - 1) >> 52) - 1027, 0), lane_numbers() * 0
     for c in range(0, end - start, WIDTH):
         is_open = load(work.gains, start + c) > bar
         store(sizes, c, where(is_open, lane_numbers() * 0, -1))
         n_buckets += append(buckets, n_buckets, lane_numbers() + c, is_open)
+        stretches |= where(is_open, 1 << (lane_numbers() + c >> coarse), 0)
+    stretches, n_near, n_found = pool_bits(stretches, False), 0, 0
     for i in range(0, run.n, WIDTH):
         some = load(keys, i)
-        inside = (lane_numbers() < run.n - i) & (some >= run.low) & (some <= run.high)
-        store(work.chosen, i, where(inside, (some - run.low) >> shift, end - start - 1))
-    for i in range(0, run.n, WIDTH):  # the last cell is never open
-        is_open = pick(sizes, work.chosen, i) == 0
-        n_found += append(found, n_found, lane_numbers() + i, is_open)
-    for i in range(n_found):
-        sizes[work.chosen[found[i]]] += 1
+        is_near = stretches >> (some - low >> shift + coarse & 31) & 1 != 0
+        is_near &= (lane_numbers() < run.n - i) & (some >= low) & (some <= high)
+        n_near += append(work.chosen, n_near, lane_numbers() + i, is_near)
+    for i in range(n_near):
+        entry = found[n_found] = work.chosen[i]
+        bucket = (keys[entry] - low) >> shift
+        is_open = sizes[bucket] >= 0
+        sizes[bucket] += is_open
+        n_found += is_open
 
     # A bucket's own buckets go to the same place in the other of the last two regions.
     region = run.first // work.region
@@ -166,8 +190,8 @@ def _push_buckets(
         n_tasks += task[_N] > 1
     for i in range(n_found):
         key = keys[found[i]]
-        place = sizes[(key - run.low) >> shift]
-        sizes[(key - run.low) >> shift] = place + 1
+        place = sizes[(key - low) >> shift]
+        sizes[(key - low) >> shift] = place + 1
         work.chosen[place], work.keys[first + place] = run.first + found[i], key
     copy_entries(work, node, n_found, first)
     return n_tasks

@@ -1,35 +1,42 @@
-"""Turn a node's rows into entries: their weights and targets once, their keys for each column."""
+"""Turn nodes' rows into entries: their weights and their targets.
 
-import math
+The *group* at hand is one node that fills every lane, or several small nodes that lie *apart*,
+each down a lane of its own. Either way a node's figures are lanes, so one code serves both.
+"""
+
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bagkit._engine.basics import first_above, padded
+from bagkit._engine.basics import log_ratio
+from bagkit._engine.gathers import pick, pick_pairs
 from bagkit._engine.jit import inline
 from bagkit._engine.lanes import (
-    append,
+    Lanes,
+    any_of,
+    count_bits,
+    item,
     lane_numbers,
     largest,
     load,
     maximum,
     minimum,
-    pick,
-    pick_four_bytes,
-    smallest,
+    narrow,
+    pool_bits,
+    pool_largest,
+    pool_smallest,
+    pool_total,
     spread,
     store,
     to_floats,
     to_integers,
-    total,
     where,
+    widen,
 )
 from bagkit._engine.layout import (
     CHANNELS,
     COUNT,
     LOG,
-    MISSING,
-    NOT_LISTED,
     POISSON,
     SQUARED,
     WEIGHT,
@@ -38,248 +45,202 @@ from bagkit._engine.layout import (
     Targets,
     Work,
 )
-from bagkit._engine.memory import Pointer, at, integer
+from bagkit._engine.memory import Pointer, at
 
 #: Weights and residuals are scaled to integers whose sums stay below this.
 FULL_SCALE = 2.0**61
+#: Up to this many classes, a pass over the entries for each beats adding them up one by one.
+FEW_CLASSES = 4
 _NO_SPREAD = 1e-150  # squares of smaller residuals underflow
 
 
-class Node(NamedTuple):
-    """What a search needs to know of the node at hand, in the units of its entries."""
+class Source(NamedTuple):
+    """Where a node's rows are read: in the whole data, or in a nearby copy."""
 
+    ranks: Ranks
+    targets: Targets
+    pairs: Pointer
+    tree_step: int  # from one tree's weights to the next
+
+
+class Group(NamedTuple):
+    apart: bool
+    n_nodes: int  # further lanes repeat the last node
+    n: int  # entries
+    starts: Lanes  # of each node's rows, in the batch's
+    sizes: Lanes
+    ends: Lanes  # entries from here on are padding, which repeats the first row and weighs nothing
+    trees: Lanes
+    seeds: Lanes
+
+
+class Node(NamedTuple):
+    """What a search needs to know of the nodes at hand, in the units of their entries."""
+
+    apart: bool
     n_channels: int
+    first_channel: int  # 1 where two classes have the same gain, so that one can stand for both
     labelled: bool  # each entry belongs to one channel; otherwise it has a field in each
     n_fields: int
     criterion: int
     min_leaf: int
-    min_weight: int
-    scale: float  # from a target's value to its channel, per unit of weight
-    floor: float
-    ceiling: float
-    impurity: float  # weighted, so no cut gains more
-    tolerance: float  # gains this close differ only by rounding
+    min_weight: Lanes
+    gain_unit: Lanes  # what a gain of 1 per unit of the tree's weight comes to
+    floor: Lanes
+    ceiling: Lanes
+    impurity: Lanes  # weighted, so no cut gains more
+    tolerance: Lanes  # gains this close differ only by rounding
 
 
 @inline
-def load_weights(work: Work, row_weights: Pointer, rows: Pointer, n: int) -> None:
-    """Start the entries of a node. Padding repeats the first row and weighs nothing."""
-    sums = spread(0)
-    for i in range(0, n, WIDTH):
-        real = lane_numbers() < n - i
-        store(work.node_rows, i, where(real, load(rows, i), rows[0]))
-        weights = where(real, pick(row_weights, work.node_rows, i), 0)
+def whole_group(record: Any) -> Group:
+    """Return the group in which one node fills every lane."""
+    n = record.stop - record.start
+    sizes = spread(np.int32(n))
+    return Group(
+        False, 1, n, spread(record.start), sizes, sizes, spread(record.tree), spread(record.seed)
+    )
+
+
+@inline
+def load_weights(work: Work, group: Group, rows: Pointer, source: Source, counted: bool) -> None:
+    """Start the entries, with their labels or first values. They get a COUNT if `counted`."""
+    scales = pick(work.weight_scales, group.trees)
+    firsts, start, sums = pick(rows, group.starts), item(group.starts, 0), spread(0)
+    for i in range(0, group.n, WIDTH):
+        some = pick(rows, group.starts + (i >> 3)) if group.apart else load(rows, start + i)
+        some = where(lane_numbers() + i < group.ends, some, firsts)
+        store(work.node_rows, i, some)
+        store(work.chosen, i, group.trees * source.tree_step + some)
+    for i in range(0, group.n, WIDTH):
+        real = lane_numbers() + i < group.ends
+        weights, targets = pick_pairs(source.pairs, load(work.chosen, i))
+        weights = where(real, maximum(to_integers(weights * scales), 1), 0)
         store(work.fields, i, weights)
+        if source.targets.n_classes:
+            store(work.labels, i, narrow(to_integers(targets)))
+        else:
+            store(work.values, i, targets)
+        if counted:
+            store(work.fields, COUNT * work.field + i, where(real, spread(1), 0))
         sums += weights
-    work.totals[WEIGHT], work.totals[COUNT] = total(sums), n
+    store(work.totals, WEIGHT * WIDTH, pool_total(sums, group.apart))
+    store(work.totals, COUNT * WIDTH, widen(group.sizes))
 
 
 @inline
-def load_labels(work: Work, targets: Targets, n: int, criterion: int) -> tuple[int, float]:
-    """Give a channel to each class in the node. Return their number and the weighted impurity."""
-    labels, sums, weights = work.labels, work.class_sums, work.fields
-    for label in range(0, targets.n_classes, WIDTH):
-        store(sums, label, 0)
-    seconds = spread(0)
-    for i in range(0, n, WIDTH):
-        some = pick(targets.labels, work.node_rows, i)
-        store(labels, i, some)
-        seconds += where(some == 1, load(weights, i), 0)
-    if targets.n_classes == 2:
-        sums[0], sums[1] = work.totals[WEIGHT] - total(seconds), total(seconds)
+def load_labels(work: Work, group: Group, targets: Targets, criterion: int) -> tuple[int, Lanes]:
+    """Give a channel to each class in a node. Return their number and the weighted impurity."""
+    labels, node_weight, n_channels = work.labels, load(work.totals, WEIGHT), targets.n_classes
+    sums = at(work.totals, CHANNELS * WIDTH)
+    if n_channels == 2:
+        seconds = spread(0)
+        for i in range(0, group.n, WIDTH):
+            seconds += where(load(labels, i) == 1, load(work.fields, i), 0)
+        seconds = pool_total(seconds, group.apart)
+        store(sums, 0, node_weight - seconds)
+        store(sums, WIDTH, seconds)
     else:
-        for i in range(n):
-            sums[labels[i]] += weights[i]
-    n_channels = 0
-    for label in range(targets.n_classes):
-        weight = sums[label]
-        work.totals[CHANNELS + n_channels] = weight
-        sums[label] = n_channels  # from here on, the channel of the class
-        n_channels += weight > 0
-    if 1 < n_channels < targets.n_classes:
-        for i in range(n):
-            labels[i] = sums[labels[i]]
+        n_channels = _number_classes(work, group, targets.n_classes)
+        sum_classes(sums, n_channels, work.chosen, work.fields, group.n, group.apart)
 
-    impurity, node_weight = 0.0, work.totals[WEIGHT]
-    for channel in range(n_channels):
-        weight = work.totals[CHANNELS + channel]
-        work.means[channel] = weight / node_weight
-        others = float(node_weight - weight)
+    impurity, whole = spread(0.0), to_floats(node_weight)
+    for k in range(0, n_channels * WIDTH, WIDTH):
+        weight = to_floats(load(sums, k))
+        store(work.means, k, weight / whole)
         if criterion == LOG:
-            impurity += weight * math.log1p(others / weight)
+            impurity += weight * log_ratio(whole, maximum(weight, 1.0))
         else:
-            impurity += work.means[channel] * others
+            impurity += weight / whole * to_floats(node_weight - load(sums, k))
     return n_channels, impurity
 
 
 @inline
+def _number_classes(work: Work, group: Group, n_classes: int) -> int:
+    """Renumber each node's labels from 0, in order, with a bit for each of 64 classes at a time."""
+    n_before = spread(0)
+    for first in range(0, n_classes, 64):
+        present = spread(0)
+        for i in range(0, group.n, WIDTH):
+            bits = widen(load(work.labels, i)) - first
+            present |= where(bits >> 6 == 0, spread(1) << (bits & 63), 0)
+        present = pool_bits(present, group.apart)
+        for i in range(0, group.n, WIDTH):
+            bits = widen(load(work.labels, i)) - first
+            channels = n_before + count_bits(present & (spread(1) << (bits & 63)) - 1)
+            labels = where(bits >> 6 == 0, narrow(channels), load(work.labels, i))
+            store(work.labels, i, labels)
+            store(work.chosen, i, labels * WIDTH + lane_numbers())
+        n_before += count_bits(present)
+    return largest(n_before)
+
+
+@inline
+def sum_classes(
+    sums: Pointer, n_channels: int, places: Pointer, weights: Pointer, n: int, apart: bool
+) -> None:
+    """Add up weights in a vector for each channel. A place is a lane of one of those."""
+    for k in range(0, n_channels * WIDTH, WIDTH):
+        store(sums, k, 0)
+    scatter(sums, places, weights, n)
+    for k in range(0, 0 if apart else n_channels * WIDTH, WIDTH):
+        store(sums, k, pool_total(load(sums, k), apart))
+
+
+@inline
+def scatter(cells: Pointer, places: Pointer, amounts: Pointer, n: int) -> None:
+    for i in range(n):
+        cells[places[i]] += amounts[i]
+
+
+@inline
 def load_values(
-    work: Work, targets: Targets, n_rows: int, n: int, criterion: int
-) -> tuple[int, float, float]:
+    work: Work, group: Group, targets: Targets, n_rows: int, criterion: int
+) -> tuple[int, Lanes, Lanes]:
     """Give each varying target a channel of residuals. Return their number, scale and impurity.
 
     Centring within each node is what keeps an offset in y harmless. For LOG and POISSON the
     impurity is an upper bound.
     """
-    node_weight, reach, k = float(work.totals[WEIGHT]), 0.0, 0
+    node_weight, reach, k, apart = to_floats(load(work.totals, WEIGHT)), spread(0.0), 0, group.apart
     for target in range(targets.n_targets):
-        values = at(targets.values, target * n_rows)
-        first = values[work.node_rows[0]]
+        column, values = at(targets.values, target * n_rows), at(work.values, k * work.region)
+        for i in range(0, group.n if target else 0, WIDTH):  # the first came with the weights
+            store(values, i, pick(column, load(work.node_rows, i)))
+        first = load(values, 0) if apart else spread(values[0])
         sums, low, high = spread(0.0), spread(0.0), spread(0.0)
-        for i in range(0, n, WIDTH):
-            shifted = pick(values, work.node_rows, i) - first
-            store(work.residuals, k * work.region + i, shifted)
-            sums += shifted * to_floats(load(work.fields, i))
-            low, high = minimum(low, shifted), maximum(high, shifted)
-        mean = total(sums) / node_weight
-        work.means[k], work.offsets[k] = mean, first + mean
-        work.lowest[k], work.highest[k] = smallest(low) - mean, largest(high) - mean
-        own_reach = work.highest[k] - work.lowest[k]
-        reach = max(reach, own_reach)
-        k += own_reach > 0 or criterion == POISSON  # there, a target of zeros forbids every cut
-    if reach < _NO_SPREAD:
-        return k, 1.0, 0.0
+        for i in range(0, group.n, WIDTH):
+            some = load(values, i)
+            sums += (some - first) * to_floats(load(work.fields, i))
+            low, high = minimum(low, some - first), maximum(high, some - first)
+        mean = pool_total(sums, apart) / node_weight
+        low, high = pool_smallest(low, apart), pool_largest(high, apart)
+        store(work.means, k * WIDTH, mean)
+        store(work.offsets, k * WIDTH, first)
+        store(work.lowest, k * WIDTH, low - mean)
+        store(work.highest, k * WIDTH, high - mean)
+        reach = maximum(reach, high - low)
+        k += any_of(low < high) or criterion == POISSON  # there, a target of zeros forbids any cut
 
-    scale, impurity = FULL_SCALE / (node_weight * reach), 0.0
-    for target in range(k):
-        mean, amounts, squares = work.means[target], spread(0), spread(0.0)
-        for i in range(0, n, WIDTH):
-            residuals = (load(work.residuals, target * work.region + i) - mean) * scale
+    scale, impurity = FULL_SCALE / (node_weight * maximum(reach, _NO_SPREAD)), spread(0.0)
+    for channel in range(k):
+        own, values = channel * WIDTH, at(work.values, channel * work.region)
+        first, mean = load(work.offsets, own), load(work.means, own)
+        amounts, squares = spread(0), spread(0.0)
+        for i in range(0, group.n, WIDTH):
+            residuals = (load(values, i) - first - mean) * scale
             weighted = residuals * to_floats(load(work.fields, i))
-            store(work.fields, (CHANNELS + target) * work.field + i, to_integers(weighted))
+            store(work.fields, (CHANNELS + channel) * work.field + i, to_integers(weighted))
             amounts += to_integers(weighted)
             squares += weighted * residuals
-        work.totals[CHANNELS + target] = total(amounts)
-        work.means[target] = work.totals[CHANNELS + target] / node_weight
-        work.offsets[target] *= scale
-        work.lowest[target] *= scale
-        work.highest[target] *= scale
-        if criterion != LOG and criterion != POISSON:
-            impurity += total(squares)
-        elif work.offsets[target] > 0:
-            impurity += total(squares) / work.offsets[target]
-    return k, scale, impurity
-
-
-@inline
-def gain_unit(node: Node) -> float:
-    """Return what a gain of 1 in the targets' units comes to in the entries'."""
-    return node.scale * node.scale if node.criterion == SQUARED else node.scale
-
-
-@inline
-def cells_of(ranks: Ranks, column: Any, places: Pointer) -> Pointer:
-    return at(places if column.is_categorical else ranks.cells, column.start)
-
-
-@inline
-def load_keys(work: Work, ranks: Ranks, column: Any, places: Pointer, n: int) -> tuple[int, int]:
-    """Set the keys of the node's own entries. Return the lowest and the highest."""
-    if column.size:
-        cells, size, mask = cells_of(ranks, column, places), column.size, column.mask
-        low, high = spread(np.int32(NOT_LISTED)), spread(np.int32(0))
-        for i in range(0, n, WIDTH):
-            keys = pick_four_bytes(cells, size, work.node_rows, i) & mask
-            store(work.keys, i, keys)
-            low, high = minimum(low, keys), maximum(high, keys)
-        return integer(smallest(low)), integer(largest(high))
-    next_listed, stop = column.listed, column.listed + column.n_listed
-    for i in range(n):
-        row = work.node_rows[i]
-        if next_listed < stop and ranks.listed_rows[next_listed] < row:
-            next_listed = first_above(ranks.listed_rows, next_listed, stop, row - 1)
-        is_listed = next_listed < stop and ranks.listed_rows[next_listed] == row
-        work.keys[i] = ranks.listed_ranks[next_listed] if is_listed else column.common
-        next_listed += is_listed
-    store(work.keys, n, work.keys[0])
-    return key_range(work.keys, n, -1)
-
-
-@inline
-def choose_listed(work: Work, ranks: Ranks, column: Any, start: int, n: int) -> int:
-    """Choose and count the entries in a column's list. Their keys go to the second region."""
-    keys, n_chosen = at(work.keys, work.region), 0
-    for i in range(column.listed, column.listed + column.n_listed):
-        entry = work.positions[ranks.listed_rows[i]] - start
-        work.chosen[n_chosen], keys[n_chosen] = entry, ranks.listed_ranks[i]
-        n_chosen += (entry >= 0) & (entry < n)
-    return n_chosen
-
-
-@inline
-def choose_uncommon(work: Work, common: int, n: int) -> int:
-    """Do the same from the node's own keys."""
-    n_chosen = 0
-    for i in range(0, n, WIDTH):
-        keys = load(work.keys, i)
-        uncommon = (keys != common) & (lane_numbers() < n - i)
-        append(work.keys, work.region + n_chosen, keys, uncommon)
-        n_chosen += append(work.chosen, n_chosen, lane_numbers() + i, uncommon)
-    return n_chosen
-
-
-@inline
-def lump(work: Work, node: Node, common: int, n_entries: int, n: int) -> tuple[int, int, int]:
-    """Fill the second region with the chosen entries, and all others as a lump, or one per class.
-
-    Return the number of entries, and their lowest and highest key.
-    """
-    first, keys = work.region, at(work.keys, work.region)
-    if n_entries == 0:
-        return 0, MISSING, MISSING
-    copy_entries(work, node, n_entries, first)
-
-    if n_entries < n:
-        n_lumps = node.n_channels if node.labelled else 1
-        lumps = first + n_entries
-        for k in range(n_lumps):
-            keys[n_entries + k], work.labels[lumps + k] = common, k
-            work.fields[COUNT * work.field + lumps + k] = (n - n_entries) * (k == 0)
-        if node.labelled:
-            for k in range(n_lumps):
-                work.fields[lumps + k] = work.totals[CHANNELS + k]
-            for i in range(first, lumps):
-                work.fields[lumps + work.labels[i]] -= work.fields[i]
-        else:
-            for field in range(node.n_fields):
-                if field != COUNT:
-                    amounts, rest = at(work.fields, field * work.field), work.totals[field]
-                    for i in range(first, lumps):
-                        rest -= amounts[i]
-                    amounts[lumps] = rest
-        n_entries += n_lumps
-    store(keys, n_entries, keys[0])
-    low, high = key_range(keys, n_entries, -1)
-    return n_entries, low, high
-
-
-@inline
-def copy_entries(work: Work, node: Node, n: int, first: int) -> None:
-    """Copy all but the keys of the first `n` chosen entries to `first` and on."""
-    for field in range(node.n_fields):
-        if field != COUNT or node.min_leaf > 1:
-            amounts = at(work.fields, field * work.field)
-            for i in range(n):
-                amounts[first + i] = amounts[work.chosen[i]]
-    if node.labelled:
-        for i in range(n):
-            work.labels[first + i] = work.labels[work.chosen[i]]
-
-
-@inline
-def key_range(keys: Pointer, n: int, ignored: int) -> tuple[int, int]:
-    """Return the lowest and the highest key other than `ignored`."""
-    low, high = spread(np.int32(NOT_LISTED)), spread(np.int32(0))
-    for i in range(0, n, WIDTH):
-        some = load(keys, i)
-        counted = (lane_numbers() < n - i) & (some != ignored)
-        low = where(counted, minimum(low, some), low)
-        high = where(counted, maximum(high, some), high)
-    return integer(smallest(low)), integer(largest(high))
-
-
-@inline
-def replace_key(keys: Pointer, n: int, old: int, new: int) -> None:
-    for i in range(0, padded(n), WIDTH):
-        some = load(keys, i)
-        store(keys, i, where(some == old, new, some))
+        amounts, squares = pool_total(amounts, apart), pool_total(squares, apart)
+        offset = (first + mean) * scale
+        store(work.totals, CHANNELS * WIDTH + own, amounts)
+        store(work.means, own, to_floats(amounts) / node_weight)
+        store(work.offsets, own, offset)
+        store(work.lowest, own, load(work.lowest, own) * scale)
+        store(work.highest, own, load(work.highest, own) * scale)
+        if criterion != SQUARED:
+            squares = where(offset > 0, squares / offset, 0.0)
+        impurity += squares
+    return k, scale, where(reach >= _NO_SPREAD, impurity, 0.0)

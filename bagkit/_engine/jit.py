@@ -6,6 +6,7 @@ That lets them run without reference counts, which would otherwise cost more tha
 
 import contextlib
 import functools
+import gc
 import hashlib
 import types
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from llvmlite import binding as llvm
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
@@ -49,19 +51,22 @@ def inline(function: Function) -> Function:
     return cast(Function, register(function))
 
 
-def intrinsic(typer: Callable[..., Any]) -> Callable[..., Any]:
+def intrinsic(typer: Callable[..., Any], *, prefer_literal: bool = False) -> Callable[..., Any]:
     """Define a function for kernels by the LLVM instructions that it emits."""
-    return cast(Callable[..., Any], numba.extending.intrinsic(typer))
+    return cast(Callable[..., Any], numba.extending.intrinsic(prefer_literal=prefer_literal)(typer))
 
 
 class _PlainCompiler(Compiler):
     def compile_extra(self, func: Any) -> Any:
-        # Numba has only a global setting, but it compiles one function at a time, under a lock.
-        usual, numba.config.OPT = numba.config.OPT, type(numba.config.OPT)(1)
+        self.state.library = _AsWritten(self.state.targetctx.codegen(), func.__qualname__)
+        self.state.library.enable_object_caching()
+        was_collecting = gc.isenabled()
+        gc.disable()  # looking for cycles would take a tenth of the time
         try:
             return super().compile_extra(func)
         finally:
-            numba.config.OPT = usual
+            if was_collecting:
+                gc.enable()
 
 
 class _HelperCompiler(Compiler):
@@ -70,7 +75,20 @@ class _HelperCompiler(Compiler):
         return super().compile_extra(func)
 
 
-class _ForInlining(JITCodeLibrary):
+class _AsWritten(JITCodeLibrary):
+    """Optimises once, lightly, when all helpers are linked in."""
+
+    def _optimize_functions(self, ll_module: Any) -> None:
+        ll_module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+        passes = llvm.create_pass_builder(self._codegen._tm, options)
+        passes.getModulePassManager().run(self._final_module, passes)
+
+
+class _ForInlining(_AsWritten):
     """Skips the machine code that Numba would make of each helper, with all that it calls."""
 
     def _optimize_final_module(self) -> None:

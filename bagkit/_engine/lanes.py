@@ -14,20 +14,20 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 
 from bagkit._engine.jit import intrinsic
 from bagkit._engine.layout import WIDTH
-from bagkit._engine.memory import address_of, load_at_byte
+from bagkit._engine.memory import address_of
 
 Lanes: TypeAlias = Any
 
 
-class _LanesType(types.Type):
+class LanesType(types.Type):
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"lanes({dtype})")
 
 
-@register_model(_LanesType)
+@register_model(LanesType)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: _LanesType) -> None:
+    def __init__(self, manager: Any, kind: LanesType) -> None:
         item = manager.lookup(kind.dtype).get_value_type()
         super().__init__(manager, kind, ir.VectorType(item, WIDTH))
 
@@ -36,40 +36,42 @@ def _indices(indices: Any) -> Any:
     return ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), list(indices))
 
 
-def _vector(builder: Any, items: list[Any]) -> Any:
+def vector_of(builder: Any, items: list[Any]) -> Any:
     vector = ir.Constant(ir.VectorType(items[0].type, WIDTH), ir.Undefined)
     for lane, item in enumerate(items):
         vector = builder.insert_element(vector, item, ir.IntType(32)(lane))
     return vector
 
 
-def _as_lanes(context: Any, builder: Any, value: Any, kind: Any, dtype: Any) -> Any:
-    if isinstance(kind, _LanesType):
+def as_lanes(context: Any, builder: Any, value: Any, kind: Any, dtype: Any) -> Any:
+    if isinstance(kind, LanesType):
         return value
-    first = _vector(builder, [context.cast(builder, value, kind, dtype)])
+    first = vector_of(builder, [context.cast(builder, value, kind, dtype)])
     return builder.shuffle_vector(first, first, _indices([0] * WIDTH))
 
 
 def _shared_dtype(*kinds: Any) -> Any:
-    dtypes = {kind.dtype for kind in kinds if isinstance(kind, _LanesType)}
+    dtypes = {kind.dtype for kind in kinds if isinstance(kind, LanesType)}
     return dtypes.pop() if len(dtypes) == 1 else None
 
 
 def _define(operation: Any, on_integers: Any, on_floats: Any, result: Any = None) -> None:
     def typer(a: Any, b: Any) -> Any:
         dtype = _shared_dtype(a, b)
-        return dtype and _LanesType(result or dtype)
+        return dtype and LanesType(result or dtype)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         dtype = _shared_dtype(*signature.args)
         pairs = zip(args, signature.args, strict=True)
-        a, b = (_as_lanes(context, builder, value, kind, dtype) for value, kind in pairs)
+        a, b = (as_lanes(context, builder, value, kind, dtype) for value, kind in pairs)
+        if on_integers is ir.IRBuilder.ashr and dtype == types.uint64:
+            return builder.lshr(a, b)
         return (on_floats if isinstance(dtype, types.Float) else on_integers)(builder, a, b)
 
     type_callable(operation)(lambda _: typer)
-    for other in (_LanesType, types.Number, types.Boolean):
-        lower_builtin(operation, _LanesType, other)(build)
-    lower_builtin(operation, types.Number, _LanesType)(build)
+    for other in (LanesType, types.Number, types.Boolean):
+        lower_builtin(operation, LanesType, other)(build)
+    lower_builtin(operation, types.Number, LanesType)(build)
 
 
 def _fusing(name: str) -> Any:
@@ -103,6 +105,7 @@ for _name, _on_integers, _on_floats in [
     ("and", ir.IRBuilder.and_, None),
     ("or", ir.IRBuilder.or_, None),
     ("lshift", ir.IRBuilder.shl, None),
+    ("xor", ir.IRBuilder.xor, None),
     ("rshift", ir.IRBuilder.ashr, None),
 ]:
     _define(getattr(operator, f"__{_name}__"), _on_integers, _on_floats)
@@ -120,9 +123,9 @@ _define(maximum, *map(_choosing, _comparisons(">")))
 _define(minimum, *map(_choosing, _comparisons("<")))
 
 
-def _lanes_address(context: Any, builder: Any, kind: Any, args: Any) -> Any:
+def lanes_address(context: Any, builder: Any, kind: Any, args: Any) -> Any:
     address = address_of(context, builder, kind, args[0], args[1], WIDTH)
-    return builder.bitcast(address, context.get_value_type(_LanesType(kind.dtype)).as_pointer())
+    return builder.bitcast(address, context.get_value_type(LanesType(kind.dtype)).as_pointer())
 
 
 @intrinsic
@@ -130,9 +133,9 @@ def load(_: Any, source: Any, index: Any) -> Any:
     """Return `source[index : index + WIDTH]`."""
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.load(_lanes_address(context, builder, source, args), align=1)
+        return builder.load(lanes_address(context, builder, source, args), align=1)
 
-    return _LanesType(source.dtype)(source, types.intp), build
+    return LanesType(source.dtype)(source, types.intp), build
 
 
 @intrinsic
@@ -140,44 +143,17 @@ def store(_: Any, target: Any, index: Any, value: Any) -> Any:
     """Set `target[index : index + WIDTH]` to lanes of its dtype, or to a number."""
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        lanes = _as_lanes(context, builder, args[2], value, target.dtype)
-        builder.store(lanes, _lanes_address(context, builder, target, args), align=1)
+        lanes = as_lanes(context, builder, args[2], value, target.dtype)
+        builder.store(lanes, lanes_address(context, builder, target, args), align=1)
         return context.get_dummy_value()
 
     return types.none(target, types.intp, value), build
 
 
-def _places(context: Any, builder: Any, kind: Any, places: Any, index: Any) -> list[Any]:
-    first = address_of(context, builder, kind, places, index, WIDTH)
-    loaded = (builder.load(builder.gep(first, [ir.IntType(32)(lane)])) for lane in range(WIDTH))
-    return [context.cast(builder, place, kind.dtype, types.intp) for place in loaded]
-
-
 @intrinsic
-def pick_four_bytes(_: Any, source: Any, step: Any, places: Any, index: Any) -> Any:
-    """Return the 32-bit integers that start at bytes `step * places[index : index + WIDTH]`."""
-
-    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        starts = [builder.mul(p, args[1]) for p in _places(context, builder, places, *args[2:])]
-        return _vector(
-            builder,
-            [load_at_byte(context, builder, source, args[0], s, ir.IntType(32)) for s in starts],
-        )
-
-    return _LanesType(types.int32)(source, types.intp, places, types.intp), build
-
-
-@intrinsic
-def pick(_: Any, source: Any, places: Any, index: Any) -> Any:
-    """Return `source[places[index : index + WIDTH]]`."""
-
-    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        # Plain loads beat the gather instruction on most processors.
-        chosen = _places(context, builder, places, *args[1:])
-        addresses = [address_of(context, builder, source, args[0], place, 1) for place in chosen]
-        return _vector(builder, list(map(builder.load, addresses)))
-
-    return _LanesType(source.dtype)(source, places, types.intp), build
+def item(_: Any, lanes: Any, lane: Any) -> Any:
+    """Return the number in one lane."""
+    return lanes.dtype(lanes, types.intp), lambda _, builder, __, a: builder.extract_element(*a)
 
 
 @intrinsic
@@ -185,15 +161,15 @@ def spread(_: Any, number: Any) -> Any:
     """Return lanes that all hold `number`."""
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return _as_lanes(context, builder, args[0], number, number)
+        return as_lanes(context, builder, args[0], number, number)
 
-    return _LanesType(number)(number), build
+    return LanesType(number)(number), build
 
 
 @intrinsic
 def lane_numbers(_: Any) -> Any:
     """Return 0, 1, ..., WIDTH - 1."""
-    return _LanesType(types.int32)(), lambda *_: _indices(range(WIDTH))
+    return LanesType(types.int32)(), lambda *_: _indices(range(WIDTH))
 
 
 @intrinsic
@@ -202,14 +178,14 @@ def where(_: Any, mask: Any, a: Any, b: Any) -> Any:
     dtype = _shared_dtype(a, b)
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        chosen = _as_lanes(context, builder, args[1], a, dtype)
-        return builder.select(args[0], chosen, _as_lanes(context, builder, args[2], b, dtype))
+        chosen = as_lanes(context, builder, args[1], a, dtype)
+        return builder.select(args[0], chosen, as_lanes(context, builder, args[2], b, dtype))
 
-    return _LanesType(dtype)(mask, a, b), build
+    return LanesType(dtype)(mask, a, b), build
 
 
 def _conversion(instruction: str, dtype: Any) -> Any:
-    result = _LanesType(dtype)
+    result = LanesType(dtype)
 
     def convert(_: Any, lanes: Any) -> Any:
         def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
@@ -220,6 +196,10 @@ def _conversion(instruction: str, dtype: Any) -> Any:
     return intrinsic(convert)
 
 
+narrow = _conversion("trunc", types.int32)
+to_single = _conversion("fptrunc", types.float32)
+to_double = _conversion("fpext", types.float64)
+widen_unsigned = _conversion("zext", types.int64)
 widen = _conversion("sext", types.int64)
 to_floats = _conversion("sitofp", types.float64)
 to_integers = _conversion("fptosi", types.int64)
@@ -227,24 +207,55 @@ view_floats = _conversion("bitcast", types.float64)
 view_integers = _conversion("bitcast", types.int64)
 
 
-def _reduction(operation: Any) -> Any:
-    def reduce(typing: Any, lanes: Any) -> Any:
+@intrinsic
+def unsigned(_: Any, integers: Any) -> Any:
+    """Return a 64-bit integer, or lanes of them, without a sign."""
+    is_lanes = isinstance(integers, LanesType)
+    signature = LanesType(types.uint64)(integers) if is_lanes else types.uint64(types.int64)
+    return signature, lambda *arguments: arguments[-1][0]
+
+
+def _reductions(operation: Any) -> tuple[Any, Any]:
+    def everywhere(context: Any, builder: Any, lanes: Any, vector: Any) -> Any:
+        combine = context.get_function(operation, lanes(lanes, lanes))
+        for step in (4, 2, 1):
+            swapped = _indices(lane ^ step for lane in range(WIDTH))
+            vector = combine(builder, (vector, builder.shuffle_vector(vector, vector, swapped)))
+        return vector
+
+    def reduce(_: Any, lanes: Any) -> Any:
         def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            combine = context.get_function(operation, lanes(lanes, lanes))
-            vector = args[0]
-            for step in (4, 2, 1):
-                swapped = _indices(lane ^ step for lane in range(WIDTH))
-                vector = combine(builder, (vector, builder.shuffle_vector(vector, vector, swapped)))
+            vector = everywhere(context, builder, lanes, args[0])
             return builder.extract_element(vector, ir.IntType(32)(0))
 
         return lanes.dtype(lanes), build
 
-    return intrinsic(reduce)
+    def pool(_: Any, lanes: Any, apart: Any) -> Any:
+        def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            return builder.select(args[1], args[0], everywhere(context, builder, lanes, args[0]))
+
+        return lanes(lanes, types.boolean), build
+
+    return intrinsic(reduce), intrinsic(pool)
 
 
-total = _reduction(operator.add)
-largest = _reduction(maximum)
-smallest = _reduction(minimum)
+# `total(lanes)` is a number. `pool_total(lanes, apart)` has it in every lane, unless `apart`.
+total, pool_total = _reductions(operator.add)
+largest, pool_largest = _reductions(maximum)
+smallest, pool_smallest = _reductions(minimum)
+_, pool_bits = _reductions(operator.or_)
+
+
+@intrinsic
+def count_bits(_: Any, integers: Any) -> Any:
+    """Return the number of bits set in each 64-bit lane."""
+
+    def build(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        signature = ir.FunctionType(args[0].type, [args[0].type])
+        name = f"llvm.ctpop.v{WIDTH}i64"
+        return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+    return integers(integers), build
 
 
 @intrinsic
@@ -256,33 +267,6 @@ def any_of(_: Any, mask: Any) -> Any:
         return builder.icmp_unsigned("!=", bits, bits.type(0))
 
     return types.boolean(mask), build
-
-
-@intrinsic
-def append(_: Any, target: Any, index: Any, integers: Any, mask: Any) -> Any:
-    """Write the 32-bit lanes of `mask` to `target[index:]`, and return how many they are.
-
-    Up to WIDTH items are overwritten.
-    """
-
-    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        address, vector, chosen = _lanes_address(context, builder, target, args), args[2], args[3]
-        if "+avx512vl" in context.codegen().magic_tuple()[2]:
-            signature = ir.FunctionType(vector.type, [vector.type, vector.type, chosen.type])
-            name = "llvm.x86.avx512.mask.compress.v8i32"
-            compress = cgutils.get_or_insert_function(builder.module, signature, name)
-            builder.store(builder.call(compress, [vector, vector, chosen]), address, align=1)
-            count = builder.ctpop(builder.bitcast(chosen, ir.IntType(WIDTH)))
-            return builder.zext(count, ir.IntType(64))
-        first, count = builder.bitcast(address, ir.IntType(32).as_pointer()), ir.IntType(64)(0)
-        for lane in map(ir.IntType(32), range(WIDTH)):
-            builder.store(builder.extract_element(vector, lane), builder.gep(first, [count]))
-            count = builder.add(
-                count, builder.zext(builder.extract_element(chosen, lane), count.type)
-            )
-        return count
-
-    return types.int64(target, types.intp, integers, mask), build
 
 
 @intrinsic

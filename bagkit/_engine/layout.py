@@ -69,7 +69,7 @@ class Problem(NamedTuple):
 
     ranks: Ranks
     targets: Targets
-    weights: Array  # float64, per row; positive
+    weights: Array  # float64, per row; positive. Empty if all are 1
     value_scale: float  # a power of two, from scaled targets back to the caller's
     impurity_unit: float  # likewise for impurities, which are reported as a mean over targets
     target_ranks: Array  # int32, laid out as `targets.values`; for absolute error only
@@ -101,89 +101,100 @@ class Batch(NamedTuple):
     seeds: Array  # uint64
     columns: Array  # int32; one run that serves all trees, or a run for each
     column_step: int  # from one tree's run to the next
-    weights: Array  # float64, per tree and row of X; 0 outside the bag
-    starts: Array  # int64, of each tree in `rows`; its nodes start at twice that
-    rows: Array  # int32, distinct; growing sorts them by node
+    pairs: Array  # float64, per tree and row of X: its weight, and its label or first value
+    starts: Array  # int64, of each tree in `rows`
+    rows: Array  # int32, distinct; growing sorts them by node. SMALL_NODE spare places follow
     places: Array  # uint8, per tree, categorical column and row: the rank of the row's level
     n_categorical: int
+    places_step: int  # from one tree's to the next
+    is_bounded: bool  # by monotonic constraints; only then are the next written
+    bounds: Array  # float64, per record: the lowest and the highest value that it may take
 
 
+#: A batch's first records are its roots. Children come after their parents.
 NODE = np.dtype(
     [
         ("seed", np.uint64),
         ("gain", np.float64),
-        ("floor", np.float64),  # monotonic constraints keep its value between these two
-        ("ceiling", np.float64),
-        ("start", np.int32),  # its rows, within the tree's
+        ("threshold", np.float64),
+        ("start", np.int32),  # its rows, within the batch's
         ("middle", np.int32),
         ("stop", np.int32),
         ("depth", np.int32),
-        ("parent", np.int32),
-        ("left", np.int32),  # 0 in a leaf; the right child comes next
+        ("tree", np.int32),
+        ("next", np.int32),  # the small node of its size that waits behind it, or NONE
+        ("left", np.int32),  # NONE for a child that was known to be a leaf, like the next
+        ("right", np.int32),
         ("column", np.int32),
-        ("draw", np.int32),  # how many columns were drawn before it
-        ("low", np.int32),  # the ranks at both ends of the left side, and of the right side
-        ("last_left", np.int32),
-        ("first_right", np.int32),
-        ("high", np.int32),
         ("missing_left", np.bool_),
+        ("is_split", np.bool_),
     ],
     align=True,
 )
+NONE = -1
 
 # An *entry* is a row of the node at hand, or a lump of rows that share a rank. Its fields, and the
 # planes of the table that sums them cut by cut, are its weight, its number of rows, and a
 # *channel* for each target or class. All are integers, so sums are exact in any order.
 WEIGHT, COUNT, CHANNELS = range(3)
 MIN_BUCKETS, MAX_BUCKETS = 16, 1024
-MAX_QUEUED = 128  # cuts that may wait in the table to be scored
+MAX_QUEUED = 256  # cuts that may wait in the table to be scored
 TASK_HEAD = 3
 # A cut's name is a multiple of DRAW for its column, MISSING_LEFT if they go left, and its key.
-MISSING_LEFT, DRAW = 2**32, 2**33
-# Up to this many rows, a node is searched a vector of columns at a time: for exact and random cuts.
-SMALL_NODE, SMALL_RANDOM_NODE = 16, 64
+DRAW_BITS = 33
+KEY, MISSING_LEFT, DRAW = 2**32 - 1, 2**32, 2**DRAW_BITS
+#: Nodes of up to this many rows, a power of two, may be split a vector of nodes at a time.
+SMALL_NODE = 256
 
 
 class Work(NamedTuple):
     """One thread's scratch space for growing."""
+
+    most_small: int  # the rows of a small node, at most SMALL_NODE; 0 if none counts as small
+    tracks_positions: bool  # only columns with lists need them
+    weight_scales: Array  # float64, per tree: from its weights to those of entries
+    tree_weights: Array  # int64, per tree, in the units of entries
+    positions: Array  # int32, per row of X: its place in the batch's rows, or -1
+    pending: Array  # int32, nodes to examine
+    heap: Array  # int32, examined nodes that wait for their children
+    waiting: Array  # int32, per number of rows: the first small node, or NONE
+    group: Array  # int32, per lane: the node at hand
+    chosen_lanes: Array  # int32
 
     region: int  # entries lie in four regions: the node's own, a column's list, two for buckets
     field: int  # from one field to the next
     keys: Array  # int32, per entry: its rank in the column at hand
     labels: Array  # int32, per entry: its channel
     fields: Array  # int64
+    pairs: Array  # int64, per entry of small nodes: its weight, and its label or first field
     node_rows: Array  # int32, padded with the first
-    residuals: Array  # float64
+    values: Array  # float64, per channel and entry
     chosen: Array  # int32, two regions for lists of entries or rows
-    lane_keys: Array  # int32, per entry of a small node and column in a vector of them
-    lane_values: Array  # float64, likewise
-    lane_names: Array  # int64, per column in that vector, like the next
-    lane_chances: Array  # float64
-    row_weights: Array  # int64, per row of X
-    tracks_positions: bool  # only columns with lists need them
-    max_queued: int  # 0 with monotonic constraints, which differ from column to column
-    positions: Array  # int32, per row of X: its place in the tree's rows, or -1
-    class_sums: Array  # int64, per class
-    totals: Array  # int64, per plane
-    no_base: Array  # int64, a zero per plane
+
+    # These have a vector for each plane or channel, with a node's figure in each of its lanes.
+    totals: Array  # int64, per plane, like the next two
+    missing: Array  # of the entries that lack a value in the column at hand
+    class_sums: Array
     means: Array  # float64, per channel, like the next three
     offsets: Array  # what was subtracted to centre it
     lowest: Array
     highest: Array
+
+    max_queued: int  # 0 with monotonic constraints, which differ from column to column
     max_cells: int
     stride: int  # from one plane of the table to the next
     table: Array  # int64
+    no_base: Array  # int64, a zero per plane
     cuts: Array  # int64, per cut: its name
     gains: Array  # float64, per cut
     sizes: Array  # int32, per bucket
     buckets: Array  # int32, those worth searching
     tasks: Array  # int64, a stack of buckets still to search
-    order: Array  # int32, the columns to draw from
-    swaps: Array  # int32, per draw: where in `order` it came from
-    drawn: Array  # int32, per draw: its column
+
+    order: Array  # int32, per lane: the places in a tree's run of columns, to draw from
+    swaps: Array  # int32, per draw and lane: where in `order` it came from
+    drawn: Array  # int32, per draw and lane: its column
     constant: Array  # int32, per column: start and stop of rows on which it doesn't vary
-    pending: Array  # int32, nodes to examine
-    heap: Array  # int32, examined nodes that wait for their children
 
 
 class Medians(NamedTuple):
@@ -224,6 +235,24 @@ class Trees(NamedTuple):
     gains: Array  # float32, per split, as a share of the root's weighted impurity
     impurities: Array  # float32, likewise, per leaf with more than one row
     root_impurities: Array  # float64, per tree
+
+
+class Model(NamedTuple):
+    """The part of `Trees` that predicts, with flat, read-only arrays."""
+
+    starts: Array
+    links: Array
+    tests: Array
+    outputs: Array
+    shares: Array
+    places: Array
+    categorical: Array  # int64: each categorical column, then where it starts in a tree's places
+    n_categorical: int
+    n_columns: int
+    column_bits: int
+    width: int  # of an output
+    scalar: bool  # leaves hold one float
+    first_steps: int  # few walks are shorter
 
 
 NODES, SHARES, IMPURITIES, PLACES = range(4)

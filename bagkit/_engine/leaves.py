@@ -4,36 +4,46 @@ import math
 
 from bagkit._engine.absolute import median_of
 from bagkit._engine.jit import inline
-from bagkit._engine.layout import ABSOLUTE, LOG, SQUARED, Medians, Targets
-from bagkit._engine.memory import Pointer
+from bagkit._engine.layout import ABSOLUTE, LOG, SQUARED, Batch, Medians, Targets
+from bagkit._engine.memory import Pointer, at
+
+
+@inline
+def bounds_of(batch: Batch, record: int) -> tuple[float, float]:
+    """Return the lowest and the highest value that monotonic constraints allow a node."""
+    if batch.is_bounded:
+        return batch.bounds[2 * record], batch.bounds[2 * record + 1]
+    return -math.inf, math.inf
 
 
 @inline
 def centre(
-    targets: Targets, medians: Medians | None, first: int, weights: Pointer, rows: Pointer, n: int
-) -> float:
-    """Return the mean or median of the target that starts at `first`, or the share of class 1."""
-    if medians is not None:
-        return median_of(medians, targets.values, first, weights, rows, n)
+    targets: Targets, medians: Medians | None, first: int, pairs: Pointer, rows: Pointer, n: int
+) -> tuple[float, float]:
+    """Return the mean or median of the target that starts at `first`, and the rows' weight.
+
+    The mean of two classes is the share of the second.
+    """
+    values, step = (at(targets.values, first), 1) if first else (at(pairs, 1), 2)
     # Summing differences makes the mean of equal values exact.
-    origin = 0.0 if targets.n_classes else targets.values[first + rows[0]]
+    origin = 0.0 if targets.n_classes else values[step * rows[0]]
     weight, amount = 0.0, 0.0
     for i in range(n):
-        row = rows[i]
-        value = targets.labels[row] if targets.n_classes else targets.values[first + row]
-        weight += weights[row]
-        amount += weights[row] * (value - origin)
-    return origin + amount / weight
+        weight += pairs[2 * rows[i]]
+        amount += pairs[2 * rows[i]] * (values[step * rows[i]] - origin)
+    if medians is not None:
+        return median_of(medians, targets.values, first, pairs, rows, n), weight
+    return origin + amount / weight, weight
 
 
 @inline
 def spread_about(
-    middle: float, criterion: int, values: Pointer, weights: Pointer, rows: Pointer, n: int
+    middle: float, criterion: int, values: Pointer, pairs: Pointer, rows: Pointer, n: int
 ) -> float:
     """Return the weighted impurity of one target."""
     impurity = 0.0
     for i in range(n):
-        value, weight = values[rows[i]], weights[rows[i]]
+        value, weight = values[rows[i]], pairs[2 * rows[i]]
         if criterion == SQUARED:
             impurity += weight * (value - middle) * (value - middle)
         elif criterion == ABSOLUTE:

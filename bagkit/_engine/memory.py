@@ -107,7 +107,7 @@ def _reader(dtype: Any) -> Any:
     return intrinsic(read)
 
 
-read_int32, _read_float32, _read_float64 = map(_reader, (types.int32, types.float32, types.float64))
+_read_float32, _read_float64 = map(_reader, (types.float32, types.float64))
 
 
 @inline

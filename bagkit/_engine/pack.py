@@ -1,24 +1,22 @@
 """Turn grown trees into the layout that predicts, cut to a depth and pruned."""
 
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
+
+import numpy as np
 
 from bagkit._engine.jit import inline, kernel_as_written
 from bagkit._engine.keys import key_of
-from bagkit._engine.layout import Batch, Medians, Ranks, Rules, Targets
-from bagkit._engine.leaves import centre, class_impurity, spread_about
+from bagkit._engine.layout import IMPURITIES, NODES, NONE, SHARES, Batch, Medians, Rules, Targets
+from bagkit._engine.leaves import bounds_of, centre, class_impurity, spread_about
 from bagkit._engine.memory import Pointer, at, float_bits, integer, raw
-from bagkit._engine.partition import fetch_values, threshold_of
 from bagkit._typing import Array
-
-_AHEAD = 16  # nodes
 
 
 class Packed(NamedTuple):
-    """Room for a batch of trees. The first arrays are those of `Trees`, in their widest types."""
+    """Room for a batch of trees. The first arrays are those of `Trees`, flat and in wide types."""
 
-    n_nodes: Array  # per tree, like the next two
-    n_shares: Array
-    root_impurities: Array
+    starts: Array
     links: Array
     tests: Array
     outputs: Array
@@ -26,10 +24,17 @@ class Packed(NamedTuple):
     leaf_rows: Array
     leaf_weights: Array
     gains: Array
-    impurities: Array  # for every leaf
+    impurities: Array
+    root_impurities: Array
+
     class_weights: Array  # zeros, per class
-    places: Array  # per grown node: where it was packed, or -1
-    surplus: Array  # per grown node: what its splits gain beyond their price
+    surplus: Array  # per record: what its splits gain beyond their price; only for pruning
+    # The rest is for the tree at hand.
+    nodes: Array  # int32, per node: its record or NONE, its first row, and its number of rows
+    splits: Array  # int32, the nodes that are, like the next
+    leaves: Array
+    own_gains: Array  # float64, not yet as shares of the root's impurity, like the next
+    own_impurities: Array
 
 
 class Layout(NamedTuple):
@@ -41,120 +46,157 @@ class Layout(NamedTuple):
 
 @kernel_as_written
 def pack_trees(
-    all_records: Array,
-    n_grown: Array,
-    ranks_: Ranks,
+    records: Array,
     targets_: Targets,
     rules: Rules,
     batch_: Batch,
     medians_: Medians | None,
     layout: Layout,
     out_: Packed,
-) -> None:
+) -> tuple[int, int, float]:
+    """Lay each tree out level by level, whatever the order in which its nodes were split.
+
+    Return a bound on the links, a leaf's most rows, and its most weight: infinite unless all are
+    whole numbers.
+    """
     targets, batch, medians, out = raw(targets_), raw(batch_), raw(medians_), raw(out_)
-    n_nodes, n_shares, n_leaves = 0, 0, 0
+    if rules.prune_gain:
+        _find_surplus(records, rules, out.surplus)
+    all_links, most_rows, most_weight = 0, 0, 0.0
     for tree in range(batch.n_trees):
-        records, rows = all_records[2 * batch.starts[tree] :], at(batch.rows, batch.starts[tree])
-        weights = at(batch.weights, tree * layout.n_rows)
-        first_node, first_share, first_leaf = n_nodes, n_shares, n_leaves
-        _mark_splits(records, n_grown[tree], rules, out.surplus)
-        tree_weight, leaf_impurity, all_gains = 0.0, 0.0, 0.0
-        for index in range(n_grown[tree]):
-            record = records[index]
-            if index + _AHEAD < n_grown[tree]:
-                fetch_values(records[index + _AHEAD], raw(ranks_))
-            if index:
-                parent = out.places[record.parent]
-                if parent < 0 or out.surplus[record.parent] <= 0:
-                    out.places[index] = -1
-                    continue
-                if index & 1:
-                    out.links[parent] |= (n_nodes - parent) << layout.column_bits + 1
-            out.places[index] = n_nodes
-            if out.surplus[index] > 0:
-                out.links[n_nodes] = record.missing_left << layout.column_bits | record.column
-                out.tests[n_nodes] = key_of(threshold_of(record, raw(ranks_), rules.random_cuts))
-                out.gains[n_nodes - n_leaves] = record.gain
-                all_gains += record.gain
-            else:
-                out.links[n_nodes] = layout.n_columns
-                test, n, impurity = _pack_leaf(
-                    record, targets, rules, medians, layout, weights, rows, out, n_leaves, n_shares
-                )
-                out.tests[n_nodes] = n << 32 | n_shares - first_share if n else test
-                out.impurities[n_leaves] = impurity
-                leaf_impurity += impurity
-                tree_weight += out.leaf_weights[n_leaves]
-                n_shares += n
-                n_leaves += 1
-            n_nodes += 1
-        for leaf in range(first_leaf, n_leaves):
-            out.impurities[leaf] /= tree_weight
-        out.root_impurities[tree] = all_gains + leaf_impurity / tree_weight
-        out.n_nodes[tree], out.n_shares[tree] = n_nodes - first_node, n_shares - first_share
+        starts, ends = at(out.starts, 4 * tree), at(out.starts, 4 * tree + 4)
+        links, tests = at(out.links, starts[NODES]), at(out.tests, starts[NODES])
+        n_splits, all_gains, link_bits = _pack_splits(
+            records, rules, layout, out, tree, links, tests
+        )
+
+        pairs, first_leaf = at(batch.pairs, 2 * tree * layout.n_rows), (starts[NODES] + tree) // 2
+        n_shares, n_impure, tree_weight, all_impurities = 0, 0, 0.0, 0.0
+        for leaf in range(n_splits + 1):
+            node, first = out.leaves[leaf], starts[SHARES] + n_shares
+            listed = at(out.nodes, 3 * node)
+            test, n, weight, impurity = _pack_leaf(
+                listed, targets, rules, batch, medians, layout, pairs, out, first
+            )
+            links[node], tests[node] = layout.n_columns, n << 32 | n_shares if n else test
+            out.leaf_rows[first_leaf + leaf], most_rows = listed[2], max(most_rows, listed[2])
+            out.leaf_weights[first_leaf + leaf], out.own_impurities[n_impure] = weight, impurity
+            most_weight = max(most_weight, weight if weight == np.floor(weight) else math.inf)
+            n_shares, n_impure = n_shares + n, n_impure + (listed[2] > 1)
+            tree_weight, all_impurities = tree_weight + weight, all_impurities + impurity
+
+        whole = out.root_impurities[tree] = all_gains + all_impurities / tree_weight
+        whole = whole if whole > 0 else 1.0
+        for split in range(n_splits):
+            out.gains[first_leaf - tree + split] = out.own_gains[split] / whole
+        for i in range(n_impure):
+            out.impurities[starts[IMPURITIES] + i] = out.own_impurities[i] / tree_weight / whole
+        ends[NODES], ends[SHARES] = starts[NODES] + 2 * n_splits + 1, starts[SHARES] + n_shares
+        ends[IMPURITIES], all_links = starts[IMPURITIES] + n_impure, all_links | link_bits
+    return all_links, most_rows, most_weight
 
 
 @inline
-def _mark_splits(records: Array, size: int, rules: Rules, surplus: Pointer) -> None:
+def _pack_splits(
+    records: Array,
+    rules: Rules,
+    layout: Layout,
+    out: Packed,
+    tree: int,
+    links: Pointer,
+    tests: Pointer,
+) -> tuple[int, float, int]:
+    """Write a tree's splits and list its leaves. Return their number, gain and links' bits.
+
+    A level's nodes are told apart without a branch, so that many records are fetched at once.
+    """
+    root, nodes, n_splits, all_gains, link_bits = records[tree], out.nodes, 0, 0.0, 0
+    nodes[0], nodes[1], nodes[2] = tree, root.start, root.stop - root.start
+    first, stop = 0, 1
+    while first < stop:
+        first_split = n_splits
+        for node in range(first, stop):
+            index = np.uint64(max(nodes[3 * node], 0))
+            is_split = records[index].is_split & (records[index].depth < rules.max_depth)
+            if rules.prune_gain:
+                is_split &= out.surplus[index] > 0
+            out.splits[n_splits] = out.leaves[node - n_splits] = node
+            n_splits += is_split & (nodes[3 * node] != NONE)
+        for split in range(first_split, n_splits):
+            node, left = out.splits[split], 2 * split + 1
+            record, children = records[np.uint64(nodes[3 * node])], at(nodes, 3 * left)
+            high_bits = (left - node) << 1 | record.missing_left
+            links[node] = high_bits << layout.column_bits | record.column
+            tests[node], out.own_gains[split] = key_of(record.threshold), record.gain
+            all_gains, link_bits = all_gains + record.gain, link_bits | links[node]
+            start, middle = record.start, record.middle
+            children[0], children[1], children[2] = record.left, start, middle - start
+            children[3], children[4], children[5] = record.right, middle, record.stop - middle
+        first, stop = stop, 2 * n_splits + 1
+    return n_splits, all_gains, link_bits
+
+
+@inline
+def _find_surplus(records: Array, rules: Rules, surplus: Pointer) -> None:
     """Give a positive surplus to the splits that stay.
 
     Minimal cost-complexity pruning (Breiman et al., 1984) at one price keeps a split if it and
     the splits kept below it gain more than they cost.
     """
-    for index in range(size - 1, -1, -1):
-        record = records[index]
-        if record.left == 0 or record.depth >= rules.max_depth:
-            surplus[index] = 0.0
-        elif rules.prune_gain == 0:
-            surplus[index] = 1.0
-        else:
-            below = surplus[record.left] + surplus[record.left + 1]
+    for index in range(records.size - 1, -1, -1):
+        record, surplus[index] = records[index], 0.0
+        if record.is_split and record.depth < rules.max_depth:
+            below = 0.0 if record.left == NONE else surplus[record.left]
+            below += 0.0 if record.right == NONE else surplus[record.right]
             surplus[index] = max(record.gain - rules.prune_gain + below, 0.0)
 
 
 @inline
 def _pack_leaf(
-    record: Any,
+    listed: Pointer,
     targets: Targets,
     rules: Rules,
+    batch: Batch,
     medians: Medians | None,
     layout: Layout,
-    weights: Pointer,
-    tree_rows: Pointer,
+    pairs: Pointer,
     out: Packed,
-    leaf: int,
     first_share: int,
-) -> tuple[int, int, float]:
-    """Return a leaf's test, or else the number of shares written for it, and its impurity."""
-    rows, n_rows, weight = at(tree_rows, record.start), record.stop - record.start, 0.0
-    for i in range(n_rows):
-        weight += weights[rows[i]]
-    out.leaf_rows[leaf], out.leaf_weights[leaf] = n_rows, weight
+) -> tuple[int, int, float, float]:
+    """Return a leaf's test or else how many shares were written, its weight and its impurity."""
+    rows, n_rows = at(batch.rows, listed[1]), listed[2]
     outputs, shares = at(out.outputs, first_share), at(out.shares, first_share)
-    n, impurity = 0, 0.0
+    n, weight, impurity = 0, 0.0, 0.0
 
     if targets.n_classes == 1 or targets.n_classes > 2:
+        only_label, is_pure = pairs[2 * rows[0] + 1], True
+        for i in range(n_rows):
+            weight += pairs[2 * rows[i]]
+            is_pure &= pairs[2 * rows[i] + 1] == only_label
+        if is_pure:
+            return integer(only_label), 0, weight, 0.0
         for i in range(n_rows):
             label = outputs[n] = targets.labels[rows[i]]
             n += out.class_weights[label] == 0
-            out.class_weights[label] += weights[rows[i]]
+            out.class_weights[label] += pairs[2 * rows[i]]
         for i in range(n):
             shares[i], out.class_weights[outputs[i]] = out.class_weights[outputs[i]] / weight, 0.0
             impurity += weight * class_impurity(shares[i], rules.criterion)
-        return (integer(outputs[0]), 0, 0.0) if n == 1 else (0, n, impurity)
+        return 0, n, weight, impurity
 
+    floor, ceiling = bounds_of(batch, listed[0])
     for target in range(max(targets.n_targets, 1)):
         first = target * layout.n_rows
-        value = centre(targets, medians, first, weights, rows, n_rows)
+        value, weight = centre(targets, medians, first, pairs, rows, n_rows)
         if targets.n_classes:
             impurity += weight * class_impurity(value, rules.criterion)
             impurity += weight * class_impurity(1 - value, rules.criterion)
-        else:
+        elif n_rows > 1:
             values = at(targets.values, first)
-            impurity += spread_about(value, rules.criterion, values, weights, rows, n_rows)
-        value = min(max(value, record.floor), record.ceiling) * layout.value_scale
+            impurity += spread_about(value, rules.criterion, values, pairs, rows, n_rows)
+        value = min(max(value, floor), ceiling) * layout.value_scale
         if targets.n_targets <= 1:
-            return float_bits(value), 0, impurity
+            return float_bits(value), 0, weight, impurity
         outputs[n], shares[n] = target, value
         n += value != 0
-    return 0, max(n, 1), impurity
+    return 0, max(n, 1), weight, impurity

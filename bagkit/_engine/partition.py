@@ -1,115 +1,157 @@
-"""Carry a split out: partition the node's rows, and place the threshold."""
+"""Carry splits out: partition the nodes' rows, and place the thresholds."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from bagkit._engine.basics import fraction
+from bagkit._engine.basics import fractions
+from bagkit._engine.columns import key_range, load_keys, load_lanes, places_of, replace_keys
 from bagkit._engine.cut import Best
-from bagkit._engine.entries import key_range, load_keys, replace_key
+from bagkit._engine.entries import Group, Node
+from bagkit._engine.gathers import append, pick, pick_field
 from bagkit._engine.jit import inline
-from bagkit._engine.keys import midpoint, snap
 from bagkit._engine.lanes import (
-    append,
+    Lanes,
+    any_of,
+    item,
     lane_numbers,
-    largest,
     load,
     maximum,
     minimum,
-    smallest,
+    narrow,
+    pool_largest,
+    pool_smallest,
+    pool_total,
     spread,
     store,
-    total,
     where,
+    widen,
 )
 from bagkit._engine.layout import (
-    DRAW,
+    DRAW_BITS,
+    KEY,
     MISSING,
     MISSING_LEFT,
     NOT_LISTED,
     WEIGHT,
     WIDTH,
+    Batch,
     Ranks,
     Rules,
     Work,
 )
-from bagkit._engine.memory import Pointer, at, prefetch
-from bagkit._engine.random_cuts import random_threshold
-from bagkit._engine.split import chance
+from bagkit._engine.memory import Pointer, at
+from bagkit._engine.random_cuts import thresholds_between
+from bagkit._engine.split import chance, may_improve
+from bagkit._engine.thresholds import threshold_in
+from bagkit._typing import Array
+
+
+class Sides(NamedTuple):
+    """What partitioning found out about each node."""
+
+    middles: Lanes  # where its right child's rows start
+    left_weights: Lanes
+    last_left: Lanes  # the highest key on the left, and the lowest on the right
+    first_right: Lanes
 
 
 @inline
-def apply_split(
+def apply_splits(
     work: Work,
+    group: Group,
+    node: Node,
     best: Best,
-    record: Any,
+    records: Array,
     ranks: Ranks,
-    places: Pointer,
+    batch: Batch,
     rules: Rules,
-    rows: Pointer,
-) -> None:
-    """Partition the node's rows, keeping their order, and write the split into its record."""
-    draw, missing_left = best.name // DRAW, best.name & MISSING_LEFT != 0
-    cut, record.column = best.name & MISSING_LEFT - 1, work.drawn[draw]
-    column, start, n = ranks.columns[record.column], record.start, record.stop - record.start
-    low, high = load_keys(work, ranks, column, places, n)
-    has_missing = low == MISSING
-    if has_missing:
-        low, high = key_range(work.keys, n, MISSING)
-        if cut < low and not rules.random_cuts:  # a threshold can't have only missing values left
-            cut, missing_left = high, False
-        replace_key(work.keys, n, MISSING, low if missing_left else NOT_LISTED)
-    if rules.random_cuts:
-        cut = high if cut & 1 else cut >> 1
+) -> int:
+    """Partition the rows of the nodes that gain enough, and fill in their records.
 
-    n_left, n_right, left_weights = 0, 0, spread(0)
-    last_left, first_right = spread(np.int32(low)), spread(np.int32(high))
+    Return their number. Their lanes are then in `work.chosen_lanes`.
+    """
+    splits = best.gain + node.tolerance >= rules.min_gain * node.gain_unit
+    splits &= (lane_numbers() < group.n_nodes) & (node.impurity > 0)
+    n_splits = append(work.chosen_lanes, 0, lane_numbers(), splits)
+    n, apart, draws = group.n, group.apart, where(splits, best.name >> DRAW_BITS, 0)
+    if n_splits == 0 and not apart:
+        return 0
+    columns = pick(work.drawn, narrow(draws) * WIDTH + lane_numbers() * apart)
+    if apart:
+        low, high = load_lanes(work, group, ranks, batch, columns, splits)
+    else:
+        places = places_of(batch, item(group.trees, 0))
+        low, high = load_keys(work, ranks, ranks.columns[item(columns, 0)], places, n)
+    has_missing, missing_left = low == MISSING, best.name & MISSING_LEFT != 0
+    if any_of(has_missing):
+        low, high = key_range(work.keys, n, MISSING, apart)
+        replace_keys(work.keys, n, MISSING, where(missing_left, low, NOT_LISTED))
+    sides = _partition(work, group, splits, narrow(best.name & KEY), low, high, batch)
+
+    values, origins = ranks.values, pick_field(ranks.columns, columns, "values")
+    below = drawn = pick(values, origins + widen(sides.last_left))
+    above = pick(values, origins + widen(sides.first_right))
+    if rules.random_cuts:
+        lowest, highest = pick(values, origins + widen(low)), pick(values, origins + widen(high))
+        drawn = thresholds_between(lowest, highest, fractions(chance(group.seeds, draws)))
+    thresholds = threshold_in(below, above, drawn, rules.random_cuts)
+    thresholds = where(sides.last_left == high, math.inf, thresholds)  # only missing ones go right
+    # With no missing value to learn from, one goes with the greater weight.
+    heavier_left = 2 * sides.left_weights > load(work.totals, WEIGHT)
+    goes_left = where(where(has_missing, missing_left, heavier_left), spread(np.int32(1)), 0)
+    # After a perfect cut, rounding would depend on how long a lane's neighbours went on searching.
+    gains = where(may_improve(node, best), maximum(best.gain, 0.0), node.impurity) / node.gain_unit
+    for i in range(n_splits):
+        lane = work.chosen_lanes[i]
+        record = records[work.group[lane]]
+        record.column, record.threshold = item(columns, lane), item(thresholds, lane)
+        record.middle, record.missing_left = item(sides.middles, lane), item(goes_left, lane)
+        record.gain = item(gains, lane)
+    return n_splits
+
+
+@inline
+def _partition(
+    work: Work, group: Group, splits: Lanes, cut: Lanes, low: Lanes, high: Lanes, batch: Batch
+) -> Sides:
+    """Put the rows with keys up to `cut` before the others, and keep the order on each side."""
+    n_left, n_right, middles, left_weights = 0, 0, group.starts, spread(0)
+    last_left, first_right, apart = low, high, group.apart
     lefts, rights = work.chosen, at(work.chosen, work.region)
-    for i in range(0, n, WIDTH):
-        keys, some, real = load(work.keys, i), load(work.node_rows, i), lane_numbers() < n - i
+    for i in range(0, group.n, WIDTH):
+        keys, real = load(work.keys, i), lane_numbers() + i < group.ends
         is_left, is_right = real & (keys <= cut), real & (keys > cut)
-        n_left += append(lefts, n_left, some, is_left)
-        n_right += append(rights, n_right, some, is_right)
+        if apart:
+            middles = where(is_left, middles + 1, middles)
+        else:
+            n_left += append(lefts, n_left, load(work.node_rows, i), is_left)
+            n_right += append(rights, n_right, load(work.node_rows, i), is_right)
         left_weights += where(is_left, load(work.fields, i), 0)
         last_left = where(is_left, maximum(keys, last_left), last_left)
         first_right = where(is_right, minimum(keys, first_right), first_right)
-    _write_rows(at(rows, start), lefts, n_left)
-    _write_rows(at(rows, start + n_left), rights, n_right)
-
-    record.draw, record.low, record.high = draw, low, high
-    record.last_left, record.first_right = largest(last_left), smallest(first_right)
-    # With no missing value to learn from, one goes with the greater weight.
-    heavier_left = 2 * total(left_weights) > work.totals[WEIGHT]
-    record.middle, record.missing_left = (
-        start + n_left,
-        missing_left if has_missing else heavier_left,
-    )
+    if apart:
+        _deal_rows(work, group, splits, cut, middles, batch)
+    else:
+        rows = at(batch.rows, item(group.starts, 0))
+        _write_rows(rows, lefts, n_left)
+        _write_rows(at(rows, n_left), rights, n_right)
+    last_left, first_right = pool_largest(last_left, apart), pool_smallest(first_right, apart)
+    return Sides(middles + n_left, pool_total(left_weights, apart), last_left, first_right)
 
 
 @inline
-def fetch_values(record: Any, ranks: Ranks) -> None:
-    """Start to fetch what `threshold_of` will read."""
-    if record.left:
-        values = at(ranks.values, ranks.columns[record.column].values)
-        prefetch(values, record.last_left)
-        prefetch(values, record.first_right)
-
-
-@inline
-def threshold_of(record: Any, ranks: Ranks, at_random: bool) -> float:
-    """Return a split's threshold. Looking values up while growing would wait on each cache miss."""
-    if record.last_left == record.high:  # only missing values go right
-        return math.inf
-    column = ranks.columns[record.column]
-    below = ranks.values[column.values + record.last_left]
-    above = ranks.values[column.values + record.first_right]
-    if not (at_random and math.isfinite(above - below)):
-        return midpoint(below, above)
-    share = fraction(chance(record, record.draw))
-    drawn = random_threshold(ranks, column, record.low, record.high, share)
-    drawn = drawn if below <= drawn < above else below
-    return snap(drawn, drawn, below, above)
+def _deal_rows(
+    work: Work, group: Group, splits: Lanes, cut: Lanes, middles: Lanes, batch: Batch
+) -> None:
+    lefts, rights, spare = group.starts, middles, batch.starts[batch.n_trees]
+    for i in range(0, group.n, WIDTH):
+        is_left, real = load(work.keys, i) <= cut, lane_numbers() + i < group.ends
+        store(work.chosen, i, where(real & splits, where(is_left, lefts, rights), spare))
+        lefts, rights = where(is_left, lefts + 1, lefts), where(is_left, rights, rights + 1)
+    for i in range(group.n):
+        batch.rows[work.chosen[i]] = work.node_rows[i]
 
 
 @inline

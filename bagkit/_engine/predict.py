@@ -4,14 +4,16 @@ import math
 
 import numpy as np
 
-from bagkit._engine.layout import Trees, level_starts, read_only
-from bagkit._engine.walk import SCRATCH, Model, walk_rows
+from bagkit._engine.layout import Model, Trees, level_starts, read_only
+from bagkit._engine.row_keys import Stored
+from bagkit._engine.walk import SCRATCH, walk_rows
 from bagkit._typing import Array, Table
 
 _BLOCK_CELLS = 2**16  # a block's keys should share the second-level cache with a tree
 _FEWEST_BLOCK_ROWS = 128
 _CACHED_NODES = 2**18  # as many as should stay in the last-level cache
 _COPIED_CELLS = 2**21  # at once, of a table that cannot be read where it lies
+_SLOTS = 2**22  # for a block of sparse rows
 _NO_MASK = np.empty(0, np.bool_)
 _BYTE, _INTEGER = np.dtype(np.uint8), np.dtype(np.int64)
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -60,29 +62,20 @@ class Predictor:
                 )
                 self.add(part, X, first_tree + first, say[some], picked, mode, start, stop)
             return
-        if type(X) is np.ndarray and X.dtype in _FLOATS and X.flags.forc:
+        is_dense = type(X) is np.ndarray
+        if X.dtype in _FLOATS and X.flags.forc if is_dense else not self._model.n_categorical:
             self._walk(out, X, start, start, stop, first_tree, say, mask, mode)
             return
-        step = min(self._copied_rows, stop - start)
-        # Sparse rows mostly take the same path, and so ask for the same column at the same time.
         dtype = "f4" if np.can_cast(X.dtype, "f4") else "f8"
-        block = np.zeros((step, X.shape[1]), dtype, "C" if type(X) is np.ndarray else "F")
-        for low in range(start, stop, step):
-            high = min(low + step, stop)
-            if type(X) is np.ndarray:
-                block[: high - low] = X[low:high]
-                self._walk(out, block, 0, low, high, first_tree, say, mask, mode)
-            else:  # taking stored values out again costs less than a new block of zeros
-                stored = slice(X.indptr[low], X.indptr[high])
-                rows = np.repeat(np.arange(high - low), np.diff(X.indptr[low : high + 1]))
-                block[rows, X.indices[stored]] = X.data[stored]
-                self._walk(out, block, 0, low, high, first_tree, say, mask, mode)
-                block[rows, X.indices[stored]] = 0
+        for low in range(start, stop, self._copied_rows):
+            high = min(low + self._copied_rows, stop)
+            block = np.ascontiguousarray(X[low:high] if is_dense else X[low:high].toarray(), dtype)
+            self._walk(out, block, 0, low, high, first_tree, say, mask, mode)
 
     def _walk(
         self,
         out: Array,
-        floats: Array,
+        X: Table,
         first_row: int,
         start: int,
         stop: int,
@@ -91,13 +84,17 @@ class Predictor:
         mask: Array | None,
         mode: int,
     ) -> None:
-        """Walk rows `start:stop`, which begin at `first_row` of the contiguous `floats`."""
-        model, n_rows, (row_step, column_step) = self._model, stop - start, floats.strides
-        as_keys = (
-            model.n_categorical > 0
-            or model.n_columns < (4 if row_step > column_step else 1) * len(say) * self._depth
-        )
-        block_rows = min(n_rows, self._block_rows)
+        """Walk rows `start:stop`, which begin at `first_row` of contiguous floats or CSR."""
+        model, n_rows = self._model, stop - start
+        if type(X) is np.ndarray:
+            floats, stored, (row_step, column_step) = X, None, X.strides
+            as_keys = model.n_categorical > 0 or model.n_columns < 2 * len(say) * self._depth
+            block_rows = min(n_rows, self._block_rows)
+            n_keys = as_keys * block_rows * self._cells_per_row
+        else:
+            block_rows = min(n_rows, _FEWEST_BLOCK_ROWS, max(_SLOTS // self._cells_per_row, 1))
+            floats, stored, n_keys = self._stored(X, first_row, n_rows, block_rows)
+            as_keys, row_step, column_step = False, 0, floats.itemsize
         cells, flat = floats.ravel("K").view(_BYTE), out.ravel()
         cells.setflags(write=False)  # so that read-only data needs no code of its own
         walk_rows(
@@ -106,6 +103,7 @@ class Predictor:
             floats.itemsize == 4,
             row_step,
             column_step,
+            stored,
             n_rows,
             block_rows,
             as_keys,
@@ -115,5 +113,16 @@ class Predictor:
             mode,
             flat[start * out.shape[-1] :] if start else flat,
             out[0].size if out.ndim == 3 else 0,
-            np.empty(SCRATCH + as_keys * block_rows * self._cells_per_row, _INTEGER),
+            np.empty(SCRATCH + n_keys, _INTEGER),
         )
+
+    def _stored(
+        self, X: Table, first_row: int, n_rows: int, block_rows: int
+    ) -> tuple[Array, Stored, int]:
+        """Return some sparse rows' values, where they stand, and the most keys in a block."""
+        starts = X.indptr[first_row : first_row + n_rows + 1].astype(_INTEGER)
+        own = slice(starts[0], starts[-1])
+        slots = np.zeros(self._cells_per_row * block_rows, np.int32)
+        stored = Stored(starts - starts[0], X.indices[own].astype(_INTEGER), slots)
+        n_keys = 2 + np.diff(starts[::block_rows], append=starts[-1]).max()
+        return X.data[own].astype(X.dtype if X.dtype in _FLOATS else _FLOATS[0]), stored, n_keys

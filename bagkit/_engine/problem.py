@@ -45,7 +45,7 @@ def make_problem(
     return Problem(
         rank(X, n_levels, directions, map_blocks),
         targets,
-        read_only(_tame(np.ones(n_rows) if weights is None else weights)),
+        read_only(np.empty(0) if weights is None else _tame(weights)),
         value_scale,
         impurity_unit,
         read_only(target_ranks.ravel()),

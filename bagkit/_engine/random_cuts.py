@@ -1,21 +1,28 @@
-"""Extra-trees' cuts: one per column, uniform between its lowest and highest value in the node.
-
-Such a cut is named by twice the highest key on its left, plus 1 for the other cut on offer, which
-has all present values on the left and the missing ones on the right.
-"""
+"""Extra-trees' cuts: one per column, uniform between its lowest and highest value in the node."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from bagkit._engine.basics import first_above
+from bagkit._engine.gathers import pick
 from bagkit._engine.jit import inline
-from bagkit._engine.lanes import Lanes, largest, load, maximum, pick, spread, store, where
-from bagkit._engine.layout import MISSING, WIDTH, Ranks
-from bagkit._engine.memory import Pointer, at
+from bagkit._engine.lanes import (
+    Lanes,
+    any_of,
+    lane_numbers,
+    load,
+    maximum,
+    narrow,
+    pool_largest,
+    pool_smallest,
+    spread,
+    where,
+    widen,
+)
+from bagkit._engine.layout import WIDTH
+from bagkit._engine.memory import Pointer
 
-_FEW_LOOKUPS = 192  # up to here, looking up each entry's value beats a binary search
+_FEW_LOOKUPS = 256  # up to here, looking up each entry's value beats a search
 _LARGEST = float(np.finfo(np.float64).max)
 
 
@@ -28,27 +35,33 @@ def thresholds_between(lowest: Lanes, highest: Lanes, chances: Lanes) -> Lanes:
 
 
 @inline
-def random_threshold(ranks: Ranks, column: Any, low: int, high: int, chance: float) -> float:
-    lowest, highest = ranks.values[column.values + low], ranks.values[column.values + high]
-    return largest(thresholds_between(spread(lowest), spread(highest), spread(chance)))
-
-
-@inline
 def cut_at_random(
-    ranks: Ranks, column: Any, keys: Pointer, n: int, low: int, high: int, chance: float
-) -> int:
-    """Draw a cut and return it. Keys on its left become `low`, the others `low + 1`."""
-    threshold = random_threshold(ranks, column, low, high, chance)
-    if n > _FEW_LOOKUPS:
-        cut = first_above(at(ranks.values, column.values), low, high, threshold) - 1
-    else:
-        last_left = spread(np.int32(low))
+    values: Pointer,
+    origins: Lanes,
+    keys: Pointer,
+    n: int,
+    low: Lanes,
+    high: Lanes,
+    chances: Lanes,
+    apart: bool,
+) -> Lanes:
+    """Draw a threshold for each node, and return a key that parts the entries as it does.
+
+    Key `k` has the value `values[origins + k]`.
+    """
+    if not any_of(high - low > 1):
+        return low
+    left, right = origins + widen(low), origins + widen(high)
+    thresholds = thresholds_between(pick(values, left), pick(values, right), chances)
+    if n <= _FEW_LOOKUPS:
         for i in range(0, n, WIDTH):
-            is_left = pick(at(ranks.values, column.values), keys, i) <= threshold
-            last_left = where(is_left, maximum(load(keys, i), last_left), last_left)
-        cut = largest(last_left)
-    for i in range(0, n, WIDTH):
-        some = load(keys, i)
-        sides = where(some > cut, spread(np.int32(low + 1)), low)
-        store(keys, i, where(some == MISSING, some, sides))
-    return cut
+            places = origins + widen(where(lane_numbers() < n - i, load(keys, i), low))
+            left = where(pick(values, places) <= thresholds, maximum(places, left), left)
+        return narrow(pool_largest(left, apart) - origins)
+    steps = spread(WIDTH // 2) if apart else widen(lane_numbers())  # a node with all lanes uses all
+    while any_of(right - left > 1):
+        places = left + ((right - left) * steps >> 3)
+        is_left = pick(values, places) <= thresholds
+        left = pool_largest(where(is_left, places, left), apart)
+        right = pool_smallest(where(is_left, right, places), apart)
+    return narrow(left - origins)

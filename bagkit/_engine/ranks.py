@@ -38,7 +38,8 @@ def rank(X: Table, n_levels: Array, directions: Array, map_blocks: Mapper = map)
     if sparse.issparse(X):
         blocks = [_rank_sparse(X.tocsc())]
     else:
-        step = max(1, _BLOCK_CELLS // n_rows)
+        n_blocks = -(-n_rows * n_columns // _BLOCK_CELLS)
+        step = -(-n_columns // (n_blocks + n_blocks % 2 * (n_blocks > 1)))  # even, to share out
         spans = [slice(start, start + step) for start in range(0, n_columns, step)]
         blocks = list(map_blocks(lambda span: _rank_dense(X[:, span]), spans))
     # Categorical columns share the first values, which equal their ranks.
@@ -76,12 +77,13 @@ def _starts(sizes: Array) -> Array:
 
 def _rank_dense(X: Array) -> _Block:
     columns, ranks, values = rank_columns(X)
-    columns["size"] = 1 << np.searchsorted([2**8, 2**16], columns["n_values"], side="right")
+    columns["size"] = 1 + np.searchsorted([2**8, 2**16, 2**24], columns["n_values"], side="right")
     cells = np.empty(int(columns["size"].sum()) * len(X), np.uint8)
     for size in np.unique(columns["size"]).tolist():
         of_size = columns["size"] == size
         pieces = _starts(columns["size"])[of_size, None] + np.arange(size)
-        narrow = ranks[of_size].astype(f"u{size}").view(np.uint8)
+        wide = ranks[of_size].astype(f"u{size + (size == 3)}")
+        narrow = wide.view(np.uint8).reshape(-1, wide.itemsize)[:, :size]
         cells.reshape(-1, len(X))[pieces.ravel()] = narrow.reshape(-1, len(X))
     # A heavy value costs most where it shares a bucket with others.
     most_others = len(X) // np.where(columns["size"] > 1, 2, 2 * _LISTED_ONE_IN)

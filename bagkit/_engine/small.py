@@ -1,6 +1,7 @@
-"""Tally the cuts of a small node for a vector of columns at a time, a column in each lane.
+"""Split small nodes a vector of them at a time, each in a lane of its own.
 
-Most nodes are small, and by itself a column of few rows costs more in overhead than in sums.
+Most nodes are small, and by itself a node of few rows costs more in overhead than in sums. They
+wait in a list for each size, and the largest go first, so that a group's lanes are about as long.
 """
 
 import math
@@ -8,78 +9,103 @@ from typing import Any
 
 import numpy as np
 
-from bagkit._engine.entries import Node, cells_of
+from bagkit._engine.cut import Best
+from bagkit._engine.entries import Group, Node, Source
+from bagkit._engine.examine import examine, may_split, start_child
 from bagkit._engine.jit import inline
 from bagkit._engine.lanes import (
+    Lanes,
     any_of,
+    item,
     lane_numbers,
     load,
     maximum,
     minimum,
+    narrow,
     spread,
-    store,
+    to_floats,
     where,
-    widen,
 )
-from bagkit._engine.layout import MISSING, MISSING_LEFT, NOT_LISTED, WIDTH, Ranks, Work
-from bagkit._engine.memory import Pointer, at, read_int32
-from bagkit._engine.random_cuts import thresholds_between
-from bagkit._engine.tally import sum_left
+from bagkit._engine.layout import KEY, NONE, WIDTH, Batch, Rules, Work
+from bagkit._engine.partition import apply_splits
+from bagkit._engine.split import split_small
+from bagkit._typing import Array
 
 
 @inline
-def load_lane(
-    work: Work, ranks: Ranks, column: Any, places: Pointer, n: int, lane: int, with_values: bool
-) -> None:
-    """Put the keys of a column with dense ranks into one lane."""
-    cells, size, mask = cells_of(ranks, column, places), column.size, column.mask
-    keys, values = at(work.lane_keys, lane), at(work.lane_values, lane)
-    for i in range(n):
-        keys[i * WIDTH] = read_int32(cells, work.node_rows[i] * size) & mask
-    if with_values:
-        by_rank = at(ranks.values, column.values)
-        for i in range(0, n * WIDTH, WIDTH):
-            values[i] = by_rank[keys[i]]
+def wait(work: Work, record: Any, index: int, n: int) -> None:
+    record.next, work.waiting[n] = work.waiting[n], index
 
 
 @inline
-def tally_lanes(work: Work, node: Node, n: int, n_lanes: int, at_random: bool, end: int) -> int:
-    """Append the lanes' cuts to the table, and return its end. That is unchanged if none varies."""
-    keys, in_use = work.lane_keys, lane_numbers() < n_lanes
-    least = low = spread(np.int32(NOT_LISTED))
-    high = spread(np.int32(MISSING))
-    for i in range(0, n * WIDTH, WIDTH):
-        some = where(in_use, load(keys, i), 1)
-        store(keys, i, some)
-        least, high = minimum(least, some), maximum(high, some)
-        low = where(some == MISSING, low, minimum(low, some))
-    if not any_of(least < high):
-        return end
+def finish_small(
+    work: Work, source: Source, rules: Rules, batch: Batch, records: Array, n_records: int
+) -> int:
+    """Grow the waiting nodes to their leaves. Return the new number of records."""
+    size = work.most_small
+    while True:
+        group = _take_group(work, records, size)
+        if group.n_nodes == 0:
+            return n_records
+        size, node = group.n // WIDTH, examine(work, None, source, rules, batch, group)
+        if not any_of(node.impurity > 0):
+            continue
+        best = split_small(work, group, node, source.ranks, batch, rules)
+        n_splits = apply_splits(work, group, node, best, records, source.ranks, batch, rules)
+        mixed = _mixed_sides(work, group, node, best)
+        for i in range(n_splits):
+            lane = work.chosen_lanes[i]
+            record, sides = records[work.group[lane]], item(mixed, lane)
+            record.is_split = True
+            for side in range(2):  # to save a branch, a leaf is written too, and then dropped
+                child = records[n_records]
+                start_child(child, record, side)
+                n = child.stop - child.start
+                kept = may_split(rules, n, child.depth) & sides >> side & 1
+                wait(work, child, n_records, n * kept)
+                record.left, record.right = record.right, n_records if kept else NONE
+                n_records += kept
 
-    drawn = low
-    if at_random:
-        lowest, highest = spread(math.inf), spread(-math.inf)
-        for i in range(0, n * WIDTH, WIDTH):
-            lowest = where(load(keys, i) == low, load(work.lane_values, i), lowest)
-            highest = where(load(keys, i) == high, load(work.lane_values, i), highest)
-        thresholds = thresholds_between(lowest, highest, load(work.lane_chances, 0))
-        for i in range(0, n * WIDTH, WIDTH):
-            is_left = load(work.lane_values, i) <= thresholds
-            drawn = where(is_left, maximum(load(keys, i), drawn), drawn)
 
-    # Missing values go above all others and then, in a second pass, with the lowest.
-    any_missing = any_of(least == MISSING)
-    for left in range(1 + any_missing):
-        for i in range(0, n * WIDTH if any_missing else 0, WIDTH):
-            some = load(keys, i)
-            moved = (
-                where(some > high, low, some) if left else where(some == MISSING, high + 1, some)
-            )
-            store(keys, i, moved)
-        for i in range(1 + any_missing - left if at_random else n):
-            cuts = load(keys, i * WIDTH) if not at_random else high if i else drawn
-            names = widen(2 * drawn + i if at_random else cuts) + left * MISSING_LEFT
-            store(work.cuts, end, load(work.lane_names, 0) + names)
-            sum_left(work, node, 0, n, work.no_base, keys, True, cuts, end)
-            end += WIDTH
-    return end
+@inline
+def _take_group(work: Work, records: Array, most_rows: int) -> Group:
+    """Take the largest waiting nodes, one for each lane."""
+    size = most_rows
+    while size > 1 and work.waiting[size] == NONE:
+        size -= 1
+    n, n_nodes = size * WIDTH, 0
+    starts = sizes = trees = lane_numbers() * 0
+    seeds = spread(np.uint64(0))
+    while size > 1 and n_nodes < WIDTH:
+        index = work.waiting[size]
+        if index == NONE:
+            size -= 1
+            continue
+        record, is_free = records[index], lane_numbers() >= n_nodes
+        work.waiting[size], work.group[n_nodes] = record.next, index
+        starts, trees = where(is_free, record.start, starts), where(is_free, record.tree, trees)
+        sizes, seeds = where(is_free, size, sizes), where(is_free, record.seed, seeds)
+        n_nodes += 1
+    return Group(True, n_nodes, n, starts, sizes, sizes * WIDTH, trees, seeds)
+
+
+@inline
+def _mixed_sides(work: Work, group: Group, node: Node, best: Best) -> Lanes:
+    """Return 1 for a left side whose targets differ, plus 2 for such a right side."""
+    cut, mixed = narrow(best.name & KEY), group.sizes * 0
+    for k in range(1 if node.labelled else node.n_channels):
+        left_low = right_low = spread(math.inf)
+        left_high = right_high = spread(-math.inf)
+        for i in range(0, group.n, WIDTH):
+            if node.labelled:
+                some = to_floats(load(work.labels, i))
+            else:
+                some = load(work.values, k * work.region + i)
+            is_left = load(work.keys, i) <= cut
+            left_low = where(is_left, minimum(some, left_low), left_low)
+            left_high = where(is_left, maximum(some, left_high), left_high)
+            right_low = where(is_left, right_low, minimum(some, right_low))
+            right_high = where(is_left, right_high, maximum(some, right_high))
+        mixed = where(left_low < left_high, mixed | 1, mixed)
+        mixed = where(right_low < right_high, mixed | 2, mixed)
+    return mixed

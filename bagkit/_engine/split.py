@@ -1,103 +1,171 @@
-"""Find a node's split: draw columns, and search each by the route that suits it."""
+"""Find nodes' splits: draw columns, and search each by the route that suits it.
 
-from typing import Any
+A node tries `n_tried` random columns, constant ones included, and more until one varies.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bagkit._engine.absolute import search_absolute
-from bagkit._engine.basics import below, fraction, mix
-from bagkit._engine.cut import Best, no_best, score_queued, search_run
-from bagkit._engine.entries import (
-    Node,
+from bagkit._engine.basics import below, fraction, fractions, mix
+from bagkit._engine.columns import (
     choose_listed,
     choose_uncommon,
     key_range,
     load_keys,
+    load_lanes,
     lump,
-    replace_key,
+    places_of,
+    replace_keys,
 )
+from bagkit._engine.cut import Best, no_best, score_queued, search_run
+from bagkit._engine.entries import Group, Node
+from bagkit._engine.gathers import pick, pick_field
+from bagkit._engine.histograms import tally_keys
 from bagkit._engine.jit import inline
-from bagkit._engine.layout import (
-    DRAW,
-    MISSING,
-    MISSING_LEFT,
-    SMALL_NODE,
-    SMALL_RANDOM_NODE,
-    SQUARED,
-    WIDTH,
-    Medians,
-    Ranks,
-    Rules,
-    Work,
+from bagkit._engine.lanes import (
+    Lanes,
+    any_of,
+    item,
+    lane_numbers,
+    largest,
+    load,
+    narrow,
+    spread,
+    store,
+    where,
 )
+from bagkit._engine.layout import DRAW, MISSING, WIDTH, Batch, Medians, Ranks, Rules, Work
 from bagkit._engine.memory import Pointer, at, integer
 from bagkit._engine.random_cuts import cut_at_random
-from bagkit._engine.small import load_lane, tally_lanes
-from bagkit._engine.tally import Run
+from bagkit._engine.tally import (
+    Run,
+    note_missing,
+    pair_up,
+    tally_cut,
+    tally_missing_left,
+    tally_sorted,
+)
 
 _FEWEST_TO_LUMP = 32
 
 
+class Drawn(NamedTuple):
+    """The column that each node at hand has drawn."""
+
+    low: Lanes  # its lowest key, which may be MISSING, and its highest
+    high: Lanes
+    origins: Lanes  # of its values
+    chances: Lanes  # for a random cut
+    direction: int
+
+
 @inline
-def find_split(
+def split_large(
     work: Work,
     medians: Medians | None,
     node: Node,
     record: Any,
     ranks: Ranks,
-    places: Pointer,
+    batch: Batch,
     rules: Rules,
-    n_columns: int,
 ) -> Best:
-    """Try `n_tried` random columns, constant ones included, and more until one varies."""
+    """Return the best cut of a node that fills the lanes."""
     start, stop, n = record.start, record.stop, record.stop - record.start
-    unconstrained = work.max_queued > 0 and medians is None
-    # Any cut of two rows leaves pure leaves, so where all are allowed the first will do.
-    any_will_do = n == 2 and unconstrained and node.min_weight == 1
-    any_will_do &= node.labelled or node.criterion == SQUARED
-    is_small = n <= (SMALL_RANDOM_NODE if rules.random_cuts else SMALL_NODE)
-    in_lanes = is_small and unconstrained and not any_will_do
-
-    best, n_drawn, n_lanes, any_varies, is_last = no_best(), 0, 0, False, False
+    places = places_of(batch, record.tree)
+    best, n_drawn, any_varies, is_last = no_best(), 0, False, False
     while not is_last:
-        draw, bits = n_drawn, chance(record, n_drawn)
-        other = work.swaps[draw] = draw + below(bits, n_columns - draw)
-        c = work.drawn[draw] = work.order[other]
-        work.order[other] = work.order[draw]
-        n_drawn += 1
-
-        column, varies = ranks.columns[c], False
-        if (work.constant[2 * c] <= start) & (stop <= work.constant[2 * c + 1]):
-            pass
-        elif in_lanes and column.size:
-            load_lane(work, ranks, column, places, n, n_lanes, rules.random_cuts)
-            work.lane_names[n_lanes], work.lane_chances[n_lanes] = draw * DRAW, fraction(bits)
-            n_lanes += 1
-        else:
-            run = _load_run(work, medians is None, node, ranks, column, places, start, n, draw)
-            varies = run.low < run.high
-            if not varies:
-                work.constant[2 * c], work.constant[2 * c + 1] = start, stop
-            elif any_will_do:
-                key = run.low if run.low != MISSING else run.high
-                best = Best(node.impurity, run.name + (key << rules.random_cuts), 0)
+        bits, slot = chance(record.seed, n_drawn), n_drawn * WIDTH
+        work.swaps[slot] = n_drawn + integer(below(bits, batch.n_columns - n_drawn))
+        _swap(work, batch.n_columns, n_drawn, 0)
+        c = work.drawn[slot] = batch.columns[record.tree * batch.column_step + work.drawn[slot]]
+        if not (work.constant[2 * c] <= start) & (stop <= work.constant[2 * c + 1]):
+            column = ranks.columns[c]
+            first, n_entries, low, high = _load_run(
+                work, medians is None, node, ranks, column, places, start, n
+            )
+            if any_of(low < high):
+                run, any_varies = Run(first, n_entries, work.no_base, n_drawn * DRAW), True
+                origins, chances = spread(column.values), spread(fraction(bits))
+                drawn = Drawn(low, high, origins, chances, integer(column.direction))
+                best = _search_column(work, medians, node, ranks, rules, run, drawn, best)
             else:
-                best = _search_column(work, medians, node, ranks, column, rules, run, bits, best)
-
-        if n_lanes == WIDTH or (n_lanes and n_drawn >= rules.n_tried):
-            end = tally_lanes(work, node, n, n_lanes, rules.random_cuts, best.n_queued)
-            varies |= end > best.n_queued
-            best, n_lanes = Best(best.gain, best.name, end), 0
-        any_varies |= varies
-        is_last = n_drawn >= (rules.n_tried if any_varies else n_columns)
-        if best.n_queued > (0 if is_last else work.max_queued):
+                work.constant[2 * c], work.constant[2 * c + 1] = start, stop
+        n_drawn += 1
+        is_last = n_drawn >= (rules.n_tried if any_varies else batch.n_columns)
+        if best.n_queued > (0 if is_last or n == 2 else work.max_queued):
             best = score_queued(work, node, best, 0)
-        # No later column can improve on a perfect cut.
-        is_last |= best.gain >= node.impurity - node.tolerance and best.n_queued + n_lanes == 0
-
-    for draw in range(n_drawn - 1, -1, -1):  # a node's draws must depend on its seed alone
-        work.order[work.swaps[draw]] = work.drawn[draw]
+        is_last |= best.n_queued == 0 and not any_of(may_improve(node, best))
+    _undo_swaps(work, batch.n_columns, n_drawn, 1)
     return best
+
+
+@inline
+def split_small(
+    work: Work, group: Group, node: Node, ranks: Ranks, batch: Batch, rules: Rules
+) -> Best:
+    """Return the best cuts of nodes that lie apart."""
+    best, draw, any_varies = no_best(), 0, lane_numbers() < 0
+    active = node.impurity > 0
+    if not rules.random_cuts:
+        pair_up(work, node, group.n)
+    while any_of(active):
+        bits = chance(group.seeds, draw)
+        store(work.swaps, draw * WIDTH, narrow(below(bits, batch.n_columns - draw)) + draw)
+        for lane in range(WIDTH):
+            _swap(work, batch.n_columns, draw, lane)
+        columns = load(work.drawn, draw * WIDTH)
+        if batch.column_step:
+            columns = pick(batch.columns, group.trees * batch.column_step + columns)
+            store(work.drawn, draw * WIDTH, columns)
+        low, high = load_lanes(work, group, ranks, batch, columns, active)
+        if any_of(low < high):
+            origins, chances = spread(0), spread(0.0)
+            if rules.random_cuts:
+                origins, chances = pick_field(ranks.columns, columns, "values"), fractions(bits)
+            run, drawn = (
+                Run(0, group.n, work.no_base, draw * DRAW),
+                Drawn(low, high, origins, chances, 0),
+            )
+            best = _search_column(work, None, node, ranks, rules, run, drawn, best)
+        draw += 1
+        any_varies |= low < high
+        if draw >= rules.n_tried:
+            active &= draw < where(any_varies, spread(0), batch.n_columns)
+        if best.n_queued > (work.max_queued if any_of(active) and group.n > 2 * WIDTH else 0):
+            best = score_queued(work, node, best, 0)
+            if not any_of(active & may_improve(node, best)):
+                break
+    _undo_swaps(work, batch.n_columns, draw, WIDTH)
+    return best
+
+
+@inline
+def chance(seed: np.uint64, draw: int) -> np.uint64:
+    """Return the random bits for one of a node's columns."""
+    return mix(seed, draw + 2)  # the first two seed the children
+
+
+@inline
+def _swap(work: Work, n_columns: int, draw: int, lane: int) -> None:
+    """Take the next step of a lane's Fisher-Yates shuffle of the tree's columns."""
+    order, other = at(work.order, lane * n_columns), work.swaps[draw * WIDTH + lane]
+    work.drawn[draw * WIDTH + lane], order[other] = order[other], order[draw]
+
+
+@inline
+def _undo_swaps(work: Work, n_columns: int, n_draws: int, n_lanes: int) -> None:
+    """A node's draws must depend on its seed alone."""
+    for lane in range(n_lanes):
+        order, swaps = at(work.order, lane * n_columns), at(work.swaps, lane)
+        for i in range(0, n_draws * WIDTH, WIDTH):
+            order[swaps[i]] = swaps[i]
+
+
+@inline
+def may_improve(node: Node, best: Best) -> Lanes:
+    return best.gain < node.impurity - node.tolerance
 
 
 @inline
@@ -110,17 +178,18 @@ def _load_run(
     places: Pointer,
     start: int,
     n: int,
-    draw: int,
-) -> Run:
+) -> tuple[int, int, Lanes, Lanes]:
+    """Return a column's first entry, their number, and their lowest and highest key."""
     if may_lump and column.n_listed < (n // 2 if column.size else 16 * n):
         n_chosen = choose_listed(work, ranks, column, start, n)
     else:
         low, high = load_keys(work, ranks, column, places, n)
-        if not (may_lump and column.is_lumpy and n >= _FEWEST_TO_LUMP and low < high):
-            return Run(0, n, low, high, work.no_base, draw * DRAW)
+        if not (may_lump and column.is_lumpy and n >= _FEWEST_TO_LUMP and any_of(low < high)):
+            return 0, n, low, high
         n_chosen = choose_uncommon(work, column.common, n)
-    n_entries, low, high = lump(work, node, column.common, n_chosen, n)
-    return Run(work.region, n_entries, low, high, work.no_base, draw * DRAW)
+    n_entries = lump(work, node, column.common, n_chosen, n) if n_chosen else 0
+    low, high = key_range(at(work.keys, work.region), n_entries, -1, False)
+    return work.region, n_entries, low, high
 
 
 @inline
@@ -129,39 +198,44 @@ def _search_column(
     medians: Medians | None,
     node: Node,
     ranks: Ranks,
-    column: Any,
     rules: Rules,
     run: Run,
-    bits: np.uint64,
+    drawn: Drawn,
     best: Best,
 ) -> Best:
-    keys, n, name = at(work.keys, run.first), run.n, run.name
-    low, high, has_missing = run.low, run.high, run.low == MISSING
+    """Score or queue a column's cuts, with any missing values on their right and on their left."""
+    keys, low, high, start = at(work.keys, run.first), drawn.low, drawn.high, best.n_queued
+    has_missing = any_of(low == MISSING)
     if has_missing:
-        low, high = key_range(keys, n, MISSING)
+        low, high = key_range(keys, run.n, MISSING, node.apart)
+    cut = low
     if rules.random_cuts:
-        cut = low
-        if high - low > 1:
-            cut, high = cut_at_random(ranks, column, keys, n, low, high, fraction(bits)), low + 1
-        name += 2 * cut - low
+        cut = cut_at_random(
+            ranks.values, drawn.origins, keys, run.n, low, high, drawn.chances, node.apart
+        )
+    if has_missing:
+        replace_keys(keys, run.n, MISSING, high + 1)
+    if medians is not None:
+        return search_absolute(
+            work, medians, node, run, low, cut, high, has_missing, rules, drawn.direction, best
+        )
 
-    # Missing values go above all others and then, in a second pass, below them. Alone on the left
-    # they repeat a cut of the first pass, which wins the tie, unless a constraint forbade it.
-    lowest = low - (column.direction == 0 and not rules.random_cuts)
-    for left in range(2 if has_missing and low < high else 1):
-        if has_missing:
-            replace_key(keys, n, high + 1 if left else MISSING, lowest if left else high + 1)
-        missing = lowest - low if left else integer(has_missing)
-        ends = low + min(missing, 0), high + max(missing, 0)
-        one = Run(run.first, n, ends[0], ends[1], run.base, name + left * MISSING_LEFT)
-        if medians is None:
-            best = search_run(work, node, one, missing, column.direction, best)
+    top, end = high + has_missing, start
+    is_single = rules.random_cuts or (node.apart and not any_of(top - low > 1))
+    for step in range(1 - has_missing, 1 + is_single):
+        last, end = end, tally_cut(work, node, run, cut if step else high, end)
+        if not step:
+            note_missing(work, node, last)
+    if not is_single:
+        if not node.apart:
+            first, final = integer(item(low, 0)), integer(item(top, 0))
+            return search_run(work, node, run, first, final, has_missing, drawn.direction, best)
+        span = largest(top - low)
+        if span * WIDTH < run.n:
+            end = tally_keys(work, node, run, low, span, start)
         else:
-            best = search_absolute(work, medians, node, one, column.direction, best)
-    return best
-
-
-@inline
-def chance(record: Any, draw: int) -> np.uint64:
-    """Return the random bits for one of a node's columns."""
-    return mix(record.seed, draw + 2)  # the first two seed the children
+            end = tally_sorted(work, node, run, start)
+    if has_missing:
+        end = tally_missing_left(work, node, start, end, False)
+    best = Best(best.gain, best.name, end)
+    return score_queued(work, node, best, drawn.direction) if drawn.direction else best

@@ -5,53 +5,29 @@ always has independent loads to overlap; those that reach a leaf are dropped eve
 rows fill the walkers from one tree, and a single row from all trees.
 
 Rows are turned into keys a block at a time, unless they are so wide that most keys would go unread.
+Sparse rows have keys for their stored values alone, which a table of slots points to.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bagkit._engine.gathers import pick
 from bagkit._engine.jit import inline, kernel_as_written
-from bagkit._engine.keys import key_of, value_of
-from bagkit._engine.layout import LEAF, MAX_PLACE, NAN_KEY, NODES, PLACES, SHARES, SOFT, ZERO_KEY
-from bagkit._engine.memory import Pointer, at, bits_float, integer, prefetch, raw, read_float
+from bagkit._engine.lanes import load, minimum, store, where, widen_unsigned
+from bagkit._engine.layout import LEAF, NODES, PLACES, SHARES, SOFT, WIDTH, Model
+from bagkit._engine.memory import Pointer, at, bits_float, integer, prefetch, raw
+from bagkit._engine.row_keys import Rows, Stored, fill_slots, make_keys, place_levels, read_keys
 from bagkit._typing import Array
 
 N_WALKERS = 256
 _STEPS_PER_ROUND = 4
 _FEWEST_TO_FETCH, _NODES_PER_ROW = 1000, 16
-SCRATCH = 5 * N_WALKERS
+SCRATCH = 6 * (N_WALKERS + WIDTH)
 # How a step gets its key.
 _COMPLETE_KEYS, _KEYS, _VALUES = range(3)
 
 _LOW_HALF = 2**32 - 1
-_PLACE_KEYS = np.arange(MAX_PLACE + 1.0).view(np.uint64) ^ ZERO_KEY
-_PLACE_KEYS[0] = NAN_KEY
-
-
-class Model(NamedTuple):
-    """The part of `Trees` that predicts, with flat, read-only arrays."""
-
-    starts: Array
-    links: Array
-    tests: Array
-    outputs: Array
-    shares: Array
-    places: Array
-    categorical: Array  # int64: each categorical column, then where it starts in a tree's places
-    n_categorical: int
-    n_columns: int
-    column_bits: int
-    width: int  # of an output
-    scalar: bool  # leaves hold one float
-    first_steps: int  # few walks are shorter
-
-
-class Rows(NamedTuple):
-    cells: Pointer  # float64, or float32 if `single`
-    single: bool
-    row_step: int
-    column_step: int
 
 
 class Walkers(NamedTuple):
@@ -69,6 +45,7 @@ def walk_rows(
     single: bool,
     row_step: int,
     column_step: int,
+    stored_: Stored | None,
     n_rows: int,
     block_rows: int,
     as_keys: bool,
@@ -82,30 +59,33 @@ def walk_rows(
 ) -> None:
     """Add `say[i]` times the outputs of tree `first_tree + i` to `out[i * tree_step:]`.
 
-    `cells` are the bytes of the rows. `mask`, unless empty, picks rows for each tree. `scratch`
-    has room for SCRATCH numbers and, with `as_keys`, for a block's keys and categorical cells.
+    `cells` are the bytes of the rows, or of their `stored_` values. `mask`, unless empty, picks
+    rows for each tree. `scratch` has room for SCRATCH numbers and, if the rows are sparse or read
+    `as_keys`, for a block's keys and categorical cells.
     """
-    model, room = raw(Model(*model_fields)), raw(scratch)
-    stride = model.n_columns + 1
-    walkers, keys = _make_walkers(room), at(room, SCRATCH)
-    codes, width = (
-        at(keys, block_rows * stride if as_keys else 0),
-        1 if mode == LEAF else model.width,
-    )
+    model, room, stored = raw(Model(*model_fields)), raw(scratch), raw(stored_)
+    stride = model.n_columns + 1 if as_keys else 1
+    walkers, keys = _make_walkers(room), at(room, 5 * (N_WALKERS + WIDTH))
+    codes = at(keys, block_rows * stride + WIDTH if as_keys else 0)
+    width = 1 if mode == LEAF else model.width
     for first_row in range(0, n_rows, block_rows):
         n_block = min(block_rows, n_rows - first_row)
         rows = Rows(at(raw(cells), first_row * row_step), single, row_step, column_step)
-        any_missing = as_keys and _make_keys(model, rows, n_block, keys, codes)
+        if stored_ is None:
+            any_missing = as_keys and make_keys(model, rows, n_block, keys, codes)
+        else:
+            rows = Rows(raw(cells), single, block_rows, column_step)
+            any_missing = fill_slots(model, rows, stored, first_row, n_block, keys, True)
         n, tree, start = 0, 0, 0
         while tree < say.size:
             starts = at(model.starts, 4 * (first_tree + tree))
             stop = min(n_block, start + N_WALKERS - n)
             root, first_out = starts[NODES], tree * tree_step + first_row * width
             for row in range(start, stop):
-                walkers.nodes[n], walkers.tags[n] = root, n << 32 | row * (stride if as_keys else 1)
+                walkers.nodes[n], walkers.tags[n] = root, n << 32 | row * stride
                 walkers.trees[n], walkers.outs[n] = tree, first_out + row * width
                 n += raw(mask)[tree * n_rows + first_row + row] if mask.size else 1
-            unseen = _place_levels(model, starts[PLACES], codes, n_block, start, stop, keys)
+            unseen = place_levels(model, starts[PLACES], codes, n_block, start, stop, keys)
             if tree + 1 < say.size:
                 _fetch_ahead(model, at(starts, 4), start, stop, n_block)
             start = stop if stop < n_block else 0
@@ -113,9 +93,12 @@ def walk_rows(
             # The next tree ranks the categorical cells anew, so walkers cannot wait for it.
             if n > N_WALKERS // 2 or tree == say.size or model.n_categorical:
                 source = _KEYS if any_missing or unseen else _COMPLETE_KEYS
-                _descend(model, rows, keys, walkers, n, source if as_keys else _VALUES)
+                source = source if as_keys or stored_ is not None else _VALUES
+                _descend(model, rows, stored, keys, walkers, n, source)
                 _add_leaves(model, walkers, n, first_tree, raw(say), mode, raw(out))
                 n = 0
+        if stored_ is not None:
+            fill_slots(model, rows, stored, first_row, n_block, keys, False)
 
 
 @inline
@@ -130,54 +113,27 @@ def _fetch_ahead(model: Model, starts: Pointer, start: int, stop: int, n_rows: i
 
 @inline
 def _make_walkers(room: Pointer) -> Walkers:
-    n = N_WALKERS
+    n = N_WALKERS + WIDTH
     return Walkers(room, at(room, n), at(room, 2 * n), at(room, 3 * n), at(room, 4 * n))
 
 
 @inline
-def _make_keys(model: Model, rows: Rows, n_rows: int, keys: Pointer, codes: Pointer) -> bool:
-    """Write each row's keys and then a 0, for leaves. Return whether a number is missing."""
-    n_columns, n_missing = model.n_columns, 0
-    for row in range(n_rows):
-        own, cells = at(keys, row * (n_columns + 1)), at(rows.cells, row * rows.row_step)
-        for column in range(n_columns):
-            key = own[column] = key_of(read_float(cells, column * rows.column_step, rows.single))
-            n_missing += key == NAN_KEY
-        own[n_columns] = 0
-        for c in range(model.n_categorical):
-            key = np.uint64(own[model.categorical[2 * c]])
-            codes[c * n_rows + row] = 0 if key == NAN_KEY else int(value_of(key)) + 1
-            n_missing -= key == NAN_KEY
-    return n_missing > 0
-
-
-@inline
-def _place_levels(
-    model: Model, first: int, codes: Pointer, n_rows: int, start: int, stop: int, keys: Pointer
-) -> bool:
-    """Write one tree's ranks for some rows' categorical cells. Return whether any is missing."""
-    lowest, stride = MAX_PLACE, model.n_columns + 1
-    for c in range(model.n_categorical):
-        cells, own = at(keys, model.categorical[2 * c]), at(codes, c * n_rows)
-        places = at(model.places, first + model.categorical[2 * c + 1])
-        for row in range(start, stop):
-            place = places[own[row]]
-            cells[row * stride] = _PLACE_KEYS[place]
-            lowest = min(lowest, place)
-    return lowest == 0
-
-
-@inline
-def _step(model: Model, rows: Rows, keys: Pointer, node: int, tag: int, source: int) -> int:
-    link = integer(model.links[node])
+def _step(
+    model: Model,
+    rows: Rows,
+    stored: Stored | None,
+    keys: Pointer,
+    walkers: Walkers,
+    i: int,
+    source: int,
+) -> int:
+    node, row = walkers.nodes[i], walkers.tags[i] & _LOW_HALF
+    link, test = integer(model.links[node]), model.tests[node]
     column, distance = link & (1 << model.column_bits) - 1, link >> model.column_bits + 1
-    test = model.tests[node]
-    if source == _VALUES:
-        is_split = distance > 0
-        cell = (tag & _LOW_HALF) * rows.row_step + column * is_split * rows.column_step
-        key = key_of(read_float(rows.cells, cell, rows.single)) * np.uint64(is_split)
+    if stored is not None:
+        key = np.uint64(keys[stored.slots[column * rows.row_step + row]])
     else:
-        key = np.uint64(keys[(tag & _LOW_HALF) + column])
+        key = np.uint64(keys[i if source == _VALUES else row + column])
     if source != _COMPLETE_KEYS:
         missing_left = np.uint64(link >> model.column_bits & 1)
         key, test = key + missing_left, test + missing_left
@@ -185,27 +141,55 @@ def _step(model: Model, rows: Rows, keys: Pointer, node: int, tag: int, source: 
 
 
 @inline
+def _read_own_keys(model: Model, rows: Rows, keys: Pointer, walkers: Walkers, n: int) -> None:
+    """Give each walker the key for its next step. So short a loop overlaps many cache misses."""
+    for i in range(0, n, WIDTH):
+        links = widen_unsigned(pick(model.links, load(walkers.nodes, i)))
+        columns = links & (1 << model.column_bits) - 1
+        starts = minimum(columns, model.n_columns - 1) * rows.column_step
+        starts += (load(walkers.tags, i) & _LOW_HALF) * rows.row_step
+        store(keys, i, where(columns < model.n_columns, read_keys(rows, starts), 0))
+
+
+@inline
 def _step_all(
-    model: Model, rows: Rows, keys: Pointer, walkers: Walkers, n: int, source: int
+    model: Model,
+    rows: Rows,
+    stored: Stored | None,
+    keys: Pointer,
+    walkers: Walkers,
+    n: int,
+    source: int,
 ) -> None:
-    for i in range(n):
-        walkers.nodes[i] = _step(model, rows, keys, walkers.nodes[i], walkers.tags[i], source)
+    for i in range(0, n, 2):  # two at a time, to halve the cost of the loop itself
+        first = _step(model, rows, stored, keys, walkers, i, source)
+        second = _step(model, rows, stored, keys, walkers, i + 1, source)
+        walkers.nodes[i], walkers.nodes[i + 1] = first, second
 
 
 @inline
 def _descend(
-    model: Model, rows: Rows, keys: Pointer, walkers: Walkers, n: int, source: int
+    model: Model,
+    rows: Rows,
+    stored: Stored | None,
+    keys: Pointer,
+    walkers: Walkers,
+    n: int,
+    source: int,
 ) -> None:
     """Take each walker to its leaf."""
     nodes, tags, n_steps, n_taken = walkers.nodes, walkers.tags, model.first_steps, 0
     while n:
+        store(nodes, n, nodes[0])
+        store(tags, n, tags[0])
         for _ in range(n_steps):
             if source == _COMPLETE_KEYS:  # a loop for each source, with the others' code left out
-                _step_all(model, rows, keys, walkers, n, _COMPLETE_KEYS)
+                _step_all(model, rows, stored, keys, walkers, n, _COMPLETE_KEYS)
             elif source == _KEYS:
-                _step_all(model, rows, keys, walkers, n, _KEYS)
+                _step_all(model, rows, stored, keys, walkers, n, _KEYS)
             else:
-                _step_all(model, rows, keys, walkers, n, _VALUES)
+                _read_own_keys(model, rows, keys, walkers, n)
+                _step_all(model, rows, stored, keys, walkers, n, _VALUES)
         n_kept = 0
         for i in range(n):
             node, tag = nodes[i], tags[i]
@@ -233,11 +217,11 @@ def _add_leaves(
     else:
         for i in range(n):
             test, first = integer(model.tests[leaves[i]]), starts[4 * trees[i] + SHARES]
-            _add_shares(model, test, first, say[trees[i]], mode, at(out, walkers.outs[i]))
+            add_shares(model, test, first, say[trees[i]], mode, at(out, walkers.outs[i]))
 
 
 @inline
-def _add_shares(model: Model, test: int, first: int, say: float, mode: int, out: Pointer) -> None:
+def add_shares(model: Model, test: int, first: int, say: float, mode: int, out: Pointer) -> None:
     n = test >> 32
     if n == 0:
         out[test] += say

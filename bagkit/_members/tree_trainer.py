@@ -1,5 +1,6 @@
 """Fit members on our tree engine."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from bagkit._data.columns import Schema
 from bagkit._data.containers import is_mapped
 from bagkit._engine.layout import ABSOLUTE, Problem, Trees, check_shape, read_only
+from bagkit._engine.room import Room
 from bagkit._engine.trees import join
 from bagkit._members.base import Bag, Members, Target, Trainer
 from bagkit._members.tree_params import (
@@ -59,9 +61,13 @@ class TreeTrainer(Trainer):
         self.criterion = criterion_of(params, target)
         self.directions = directions_of(params, self.schema, target.outputs)
         smaller = _SMALL_BAG_ON_DISK if is_mapped(table) else _SMALL_BAG
+        self.rooms: list[Room] = []  # those that no thread is using
         self.problem: Problem | None = None
         if bag_size * smaller > len(self.y):
             self.problem = self._prepare(table, slice(None), n_jobs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"rooms": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Arrays may reach a worker writable, which would have it compile the engine again.
@@ -86,7 +92,10 @@ class TreeTrainer(Trainer):
         n_rows = bag_size if self.problem is None else len(self.y)
         n_tried = columns_tried(self.params["max_features"], self.schema.n_columns)
         cuts_per_row = n_tried * self.outputs.n_targets * (16 if self.criterion == ABSOLUTE else 1)
-        return max(1, min(_ROWS_PER_BATCH, _CUTS_PER_BATCH // cuts_per_row) // n_rows)
+        n_trees = min(_ROWS_PER_BATCH, _CUTS_PER_BATCH // cuts_per_row) // n_rows
+        if self.problem is None:  # each tree has a weight for the rows of all the batch's bags
+            n_trees = min(n_trees, math.isqrt(4 * _ROWS_PER_BATCH // n_rows))
+        return max(1, n_trees)
 
     def fit(self, bags: Sequence[Bag]) -> TreeMembers:
         return self.fit_depths(bags, [self.params["max_depth"]])[0]
@@ -104,6 +113,7 @@ class TreeTrainer(Trainer):
                 yield part.trees
 
         trees, columns = join(pieces(), n_members), np.concatenate(drawn) if drawn else None
+        self.rooms.clear()
         shared = (self.schema, self.outputs, self.params)
         return TreeMembers(trees, *shared, np.concatenate(seeds), columns, self.in_forest)
 
@@ -130,7 +140,12 @@ class TreeTrainer(Trainer):
         each = [{**self.params, **changes, "max_depth": depth} for depth in depths]
         shared = (self.criterion, self.n_kept, n_columns, problem.impurity_unit)
         rules = [rules_of(params, *shared, self.rows_are_drawn) for params in each]
-        built = build_trees(problem, rules, draws, columns, seeds.astype(np.uint64))
+        try:
+            room = self.rooms.pop()
+        except IndexError:
+            room = Room()
+        built = build_trees(room, problem, rules, draws, columns, seeds.astype(np.uint64))
+        self.rooms.append(room)
         return [
             TreeMembers(trees, self.schema, self.outputs, params, seeds, columns, self.in_forest)
             for trees, params in zip(built, each, strict=True)

@@ -23,7 +23,7 @@ from bagkit._engine.layout import (
     read_only,
 )
 from bagkit._engine.memory import Pointer, at, bits_float, raw
-from bagkit._engine.walk import _add_shares
+from bagkit._engine.walk import add_shares
 from bagkit._members.trees import TreeMembers
 from bagkit._parallel import n_threads, thread_map
 from bagkit._typing import Array, Floats, Ints, Mask
@@ -220,4 +220,4 @@ def _add(forest: _Forest, first_share: int, leaf: int, say: float, cells: Pointe
             cells[0] += say * (1 - value)
         cells[forest.width - 1] += say * value
     else:
-        _add_shares(forest, test, first_share, say, forest.mode, cells)  # type: ignore[arg-type]
+        add_shares(forest, test, first_share, say, forest.mode, cells)  # type: ignore[arg-type]
