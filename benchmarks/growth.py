@@ -37,7 +37,7 @@ def threads(options: Options) -> Iterator[Table]:
 
 def rows(options: Options) -> Iterator[Table]:
     """Fit each forest in a process of its own, so that its peak memory is its own (Linux only)."""
-    n_trees = max(options.threads, options.trees // 10)
+    n_trees = options.trees
     table = Table(f"Ten times the rows ({n_trees} trees, {options.threads} threads)")
     modules = {"bagkit": "bagkit"}
     if "sklearn" in options.peers:

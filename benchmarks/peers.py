@@ -1,7 +1,8 @@
 """Each library's forest behind one interface, with the same settings.
 
 Peers get their data converted beforehand to the form they are quickest on: categories as codes,
-gaps filled if they refuse them, their own float type and layout. bagkit gets it as it comes.
+gaps filled if they refuse them, their own float type and layout. bagkit gets it as it comes
+and, if that is a frame, also converted.
 """
 
 import logging
@@ -11,6 +12,7 @@ from logging.handlers import BufferingHandler
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import sklearn.ensemble
 from scipy import sparse
 
@@ -65,6 +67,15 @@ class Contender:
         if fill_gaps and np.isnan(X).any():
             X = np.where(np.isnan(X), np.nanmedian(X[:n_train], axis=0), X)
         return np.asarray(X[:n_train], dtype, order), np.asarray(X[n_train:], dtype, "C")
+
+
+class OnArrays(Contender):
+    """bagkit on a frame's numbers, converted beforehand as for its peers."""
+
+    def prepare(self) -> tuple[Any, Any]:
+        if not isinstance(self.work.X, pd.DataFrame):
+            raise Unsupported("")
+        return self.dense(np.float32, "C")
 
 
 class Sklearn(Contender):

@@ -7,9 +7,10 @@ from typing import Any
 
 from benchmarks.data import Workload, workloads
 from benchmarks.harness import Options, Ratio, Seconds, Table, mean_ratio, progress, time_calls
-from benchmarks.peers import PEERS, Contender, Unsupported
+from benchmarks.peers import PEERS, Contender, OnArrays, Unsupported
 
 TRIAL_TREES = 4
+OURS = {"bagkit": Contender, "on arrays": OnArrays}
 
 
 class Estimate(Seconds):
@@ -61,11 +62,15 @@ def run(options: Options) -> Iterator[Table]:
         )
 
     for table, least in ((fit, 1.5), (predict, 1.3)):
-        if ratios := table.column("speed-up"):
-            table.target("Geometric mean against the fastest peer", mean_ratio(ratios), least=3)
-            table.target("Lowest", min(ratios), least=least)
-            under = [r["workload"] for r in table.rows if (r.get("speed-up") or least) < least]
-            table.notes += [f"Under {Ratio(least)}: {', '.join(under)}."] if under else []
+        for column, given in (
+            ("speed-up", "data as it comes"),
+            ("like for like", "the same arrays"),
+        ):
+            if ratios := table.column(column):
+                table.target(f"On {given}, geometric mean", mean_ratio(ratios), least=3)
+                table.target(f"On {given}, lowest", min(ratios), least=least)
+                under = [r["workload"] for r in table.rows if (r[column] or least) < least]
+                table.notes += [f"Under {Ratio(least)}: {', '.join(under)}."] if under else []
         if any(isinstance(cell, Estimate) for row in table.rows for cell in row.values()):
             table.notes.append("~ is extrapolated from fewer trees; `--patience inf` measures it.")
     yield from (fit, predict, scores)
@@ -77,9 +82,9 @@ def _enter(
     """Try each library on a few trees. Return those that take part, and why the others don't."""
     entries, absent = {}, {}
     once = replace(options, repeats=1)
-    for name in ("bagkit", *options.peers):
+    for name in (*OURS, *options.peers):
         try:
-            contender = PEERS.get(name, Contender)(work, options)
+            contender = (OURS | PEERS)[name](work, options)
             fit = partial(contender.fit, TRIAL_TREES)
             if name not in warm:  # imports
                 fit()
@@ -91,7 +96,7 @@ def _enter(
         except Unsupported as reason:
             absent[name] = str(reason)
 
-    peers = {name: entry for name, entry in entries.items() if name != "bagkit"}
+    peers = {name: entry for name, entry in entries.items() if name not in OURS}
     best = min((e.trial["fit"] for e in peers.values() if e.contender.grows_trees), default=0)
     for entry in peers.values():
         affordable = TRIAL_TREES * options.patience / entry.trial["fit"]
@@ -110,9 +115,10 @@ def _row(
 ) -> dict[str, Any]:
     times = {name: entries[name].in_full(step, t, options.trees) for name, t in seconds.items()}
     cells = times | absent
-    row = {"workload": work.name} | {n: cells[n] for n in ("bagkit", *options.peers) if n in cells}
+    row = {"workload": work.name} | {n: cells[n] for n in (*OURS, *options.peers) if n in cells}
     ours = times.pop("bagkit")
-    return row | {"speed-up": Ratio(min(times.values()) / ours) if times else None}
+    leads = {"speed-up": ours, "like for like": times.pop("on arrays", ours)}
+    return row | {n: Ratio(min(times.values()) / t) if times else None for n, t in leads.items()}
 
 
 def _score(found: dict[str, float], entries: dict[str, Entry], name: str, options: Options) -> Any:
