@@ -35,10 +35,8 @@ def build_trees(
     most_rows = min(max(map(len, draws)), ranks.n_rows)
     work = make_work(room, problem, deepest, batch, most_rows)
     medians = make_medians(room, problem, work.region) if deepest.criterion == ABSOLUTE else None
-    nearby, records = (
-        make_nearby(room, ranks, targets, deepest, batch),
-        room.empty(2 * batch.starts[-1], NODE),
-    )
+    nearby = make_nearby(room, ranks, targets, deepest, batch)
+    records = room.empty(2 * batch.starts[-1], NODE)
     records = records[: grow_trees(ranks, targets, deepest, batch, work, nearby, medians, records)]
 
     n_columns = len(ranks.columns)

@@ -50,7 +50,7 @@ class Ranks(NamedTuple):
     n_rows: int
     columns: Array  # COLUMN
     cells: Array  # uint8: ranks of `size` bytes, padded so that four can be read at any of them
-    values: Array  # float64
+    values: Array  # float64, padded so that rank 1 can be read in a column with no values
     listed_rows: Array  # int32, ascending within a column
     listed_ranks: Array  # int32
 

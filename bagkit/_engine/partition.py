@@ -72,9 +72,9 @@ def apply_splits(
 
     Return their number. Their lanes are then in `work.chosen_lanes`.
     """
-    splits = best.gain + node.tolerance >= rules.min_gain * node.gain_unit
-    splits &= (lane_numbers() < group.n_nodes) & (node.impurity > 0)
-    n_splits = append(work.chosen_lanes, 0, lane_numbers(), splits)
+    splits = (best.gain + node.tolerance >= rules.min_gain * node.gain_unit) & (node.impurity > 0)
+    is_first = lane_numbers() < group.n_nodes
+    n_splits = append(work.chosen_lanes, 0, lane_numbers(), splits & is_first)
     n, apart, draws = group.n, group.apart, where(splits, best.name >> DRAW_BITS, 0)
     if n_splits == 0 and not apart:
         return 0

@@ -42,11 +42,10 @@ def rank(X: Table, n_levels: Array, directions: Array, map_blocks: Mapper = map)
         step = -(-n_columns // (n_blocks + n_blocks % 2 * (n_blocks > 1)))  # even, to share out
         spans = [slice(start, start + step) for start in range(0, n_columns, step)]
         blocks = list(map_blocks(lambda span: _rank_dense(X[:, span]), spans))
+    nothing = _Block(*(field[:0].copy() for field in blocks[0]))
     # Categorical columns share the first values, which equal their ranks.
-    blocks[0] = blocks[0]._replace(
-        values=np.concatenate([np.arange(MAX_PLACE + 1.0), blocks[0].values])
-    )
-    blocks[-1] = blocks[-1]._replace(cells=np.append(blocks[-1].cells, np.zeros(3, np.uint8)))
+    blocks.insert(0, nothing._replace(values=np.arange(MAX_PLACE + 1.0)))
+    blocks.append(nothing._replace(cells=np.zeros(3, np.uint8), values=np.zeros(1)))
     fields = list(zip(*blocks, strict=True))
     del blocks
     # One field at a time, so that the pieces are never all held twice.
