@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from bagkit._engine.jit import inline
-from bagkit._engine.lanes import Lanes, spread, to_floats, unsigned, view_floats, view_integers
+from bagkit._engine.lanes import Lanes, to_floats, unsigned, view_floats, view_integers
 from bagkit._engine.layout import WIDTH
 from bagkit._engine.memory import Pointer
 
@@ -45,9 +45,9 @@ def log_ratio(a: Lanes, b: Lanes) -> Lanes:
     exponent = (view_integers(a) - view_integers(b) + (1 << 51)) >> 52
     near = view_floats(view_integers(a) - (exponent << 52))
     z = (near - b) / (near + b)
-    series = spread(0.0)
-    for power in range(19, 0, -2):
-        series = series * (z * z) + 2.0 / power
+    s = z * z  # written out, since kernels unroll no loop
+    series = 2 / 11 + s * (2 / 13 + s * (2 / 15 + s * (2 / 17 + s * (2 / 19))))
+    series = 2 + s * (2 / 3 + s * (2 / 5 + s * (2 / 7 + s * (2 / 9 + s * series))))
     return series * z + to_floats(exponent) * _LOG_2
 
 

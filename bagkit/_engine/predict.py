@@ -13,6 +13,7 @@ _BLOCK_CELLS = 2**16  # a block's keys should share the second-level cache with 
 _FEWEST_BLOCK_ROWS = 128
 _CACHED_NODES = 2**18  # as many as should stay in the last-level cache
 _COPIED_CELLS = 2**21  # at once, of a table that cannot be read where it lies
+_DEEP_ENOUGH = 200
 _SLOTS = 2**22  # for a block of sparse rows
 _NO_MASK = np.empty(0, np.bool_)
 _BYTE, _INTEGER = np.dtype(np.uint8), np.dtype(np.int64)
@@ -26,9 +27,10 @@ class Predictor:
         n_columns, categorical = len(n_levels), np.flatnonzero(n_levels)
         pairs = np.column_stack([categorical, level_starts(n_levels)[:-1]])
         arrays = (read_only(array.ravel()) for array in (*trees[:6], pairs))
-        self._depth = max(1, round(math.log2(len(trees.leaf_rows) / (len(trees.starts) - 1))))
+        least_depth = max(1, round(math.log2(len(trees.leaf_rows) / (len(trees.starts) - 1))))
+        self._depth = max(least_depth, _usual_depth(trees.links, n_columns.bit_length()))
         sizes = (len(categorical), n_columns, n_columns.bit_length(), width)
-        self._model = Model._make((*arrays, *sizes, scalar, self._depth))
+        self._model = Model._make((*arrays, *sizes, scalar, least_depth))
         self._fields = tuple(self._model)  # Numba takes longer to recognise a named tuple
         self._cells_per_row = n_columns + 1 + len(categorical)
         per_tree = len(trees.links) // (len(trees.starts) - 1)
@@ -126,3 +128,11 @@ class Predictor:
         stored = Stored(starts - starts[0], X.indices[own].astype(_INTEGER), slots)
         n_keys = 2 + np.diff(starts[::block_rows], append=starts[-1]).max()
         return X.data[own].astype(X.dtype if X.dtype in _FLOATS else _FLOATS[0]), stored, n_keys
+
+
+def _usual_depth(links: Array, column_bits: int) -> int:
+    """Follow missing values down the first tree. They mostly go with the greater weight."""
+    node = depth = 0
+    while (high_bits := int(links[node]) >> column_bits) and depth < _DEEP_ENOUGH:
+        node, depth = node + (high_bits >> 1) + 1 - (high_bits & 1), depth + 1
+    return depth
