@@ -7,9 +7,9 @@ from sklearn.metrics import recall_score
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.utils import compute_sample_weight
 
-from bagkit import BaggingClassifier, BaggingRegressor
+from bagkit import BaggingClassifier, BaggingRegressor, ExtraTreesClassifier
 from bagkit._data.targets import read_target
-from bagkit._data.weights import Weights
+from bagkit._data.weights import Weights, class_weights
 
 
 @pytest.mark.parametrize("base", [None, LogisticRegression(), KNeighborsClassifier()])
@@ -71,6 +71,30 @@ def test_class_step_follows_the_formula(rng, class_weight, draws_rows):
     counts = np.bincount(target.encoded[step.apply(np.arange(len(y)), rng), 0])
     assert rest is None
     assert_allclose(counts, factors * [9000, 1000], rtol=0.05)
+
+
+@pytest.mark.parametrize("heavy", [20, 1e100])
+@pytest.mark.parametrize("class_weight", ["balanced", "balanced_subsample"])
+def test_balancing_undoes_sample_weights_where_no_rows_are_drawn(rng, class_weight, heavy):
+    X, y = rng.random((100, 3)), np.arange(100) % 2
+    model = ExtraTreesClassifier(5, min_samples_leaf=5, random_state=0)
+    expected = model.fit(X, y).predict_proba(X)
+    model.set_params(class_weight=class_weight).fit(X, y, np.where(y, heavy, 1))
+    assert_allclose(model.predict_proba(X), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", [{0: 1e12}, {1: 3}]])
+def test_far_apart_weights_keep_bags_small_and_totals_right(rng, class_weight):
+    for _ in range(50):
+        target = read_target(
+            rng.permuted(np.tile(np.arange(20) % 4, (2, 1)), axis=1).T, 20, classify=True
+        )
+        weights = 10 ** rng.uniform(-50, 50, 20)
+        step, rest = Weights(weights, class_weight, target).split(draws_rows=False)
+        times = (step.means / step.scale)[step.classes]
+        assert times.sum() <= 2 * len(times)
+        wanted = weights * class_weights(class_weight, target, weights)
+        assert_allclose(times * rest / (times @ rest), wanted / wanted.sum(), rtol=1e-6)
 
 
 def test_weights_within_a_class_drop_no_rows():

@@ -6,7 +6,7 @@ often its rows occur. With `m` the mean weight of a row's class, the row's count
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -126,21 +126,48 @@ class Weights:
         if self._given is None:
             return None, None
         scaled, kept = self._given / self._given.max(), self._given > 0
-        step, rest = None, scaled
+        step, rest = None, scaled if draws_rows else self._given
         if self._target.outputs.classes is not None:
-            classes = joint_classes(self._target)
-            # Without a draw, a weight stands for that many copies of the row.
-            sizes = np.bincount(classes, kept if draws_rows else scaled)
-            means = _divide(np.bincount(classes, scaled * self._by_class), sizes)
-            means /= means.max()
-            rest = _divide(scaled, _divide(np.bincount(classes, scaled), sizes)[classes])
-            scale = _scale(means, sizes)
-            if self._class_weight == "balanced_subsample":
-                step = ClassStep(classes, means, scale, (self._target.encoded, scaled))
-            elif (_settle(means[sizes > 0] / scale) != 1).any():
-                step = ClassStep(classes, means, scale)
-        rest = _settle(rest / rest[kept].mean()) if draws_rows else self._given
+            step, rest = self._split_drawn(scaled) if draws_rows else self._split_whole(scaled)
+        if draws_rows:
+            rest = _settle(rest / rest[kept].mean())
         return step, None if (rest[kept] == 1).all() else rest
+
+    def _split_drawn(self, scaled: Floats) -> tuple[ClassStep | None, Floats]:
+        classes = joint_classes(self._target)
+        sizes = np.bincount(classes, scaled > 0)
+        means = _class_means(classes, scaled * self._by_class, sizes)
+        step = ClassStep(classes, means, _scale(means, sizes))
+        rest = _divide(scaled, _divide(np.bincount(classes, scaled), sizes)[classes])
+        if self._class_weight == "balanced_subsample":
+            return replace(step, balance=(self._target.encoded, scaled)), rest
+        return step if (_settle(means[sizes > 0] / step.scale) != 1).any() else None, rest
+
+    def _split_whole(self, scaled: Floats) -> tuple[ClassStep | None, Floats]:
+        """Repeat or thin a class only as far as its class weight and its whole weight both ask.
+
+        Where the sample weights offset the class weights, following the latter alone would drop a
+        class of heavy rows, or repeat one of light rows without bound.
+        """
+        assert self._given is not None
+        by_class = self._by_class
+        if self._class_weight == "balanced_subsample":  # every bag is the whole data
+            by_class = _balancing(self._target.encoded, scaled)
+        classes = joint_classes(self._target)
+        sizes = np.bincount(classes, scaled > 0)
+        own = _class_means(classes, (scaled > 0) * by_class, sizes)
+        whole = _class_means(classes, scaled * by_class, sizes)
+        asked = [np.ones(len(sizes)), *(means / _scale(means, sizes) for means in (own, whole))]
+        times = np.median(asked, axis=0)
+        step = ClassStep(classes, times, 1.0) if (_settle(times[sizes > 0]) != 1).any() else None
+        left = _divide(own, times)
+        return step, self._given * _settle(left / left.max())[classes]
+
+
+def _class_means(classes: Ints, weights: Floats, sizes: Array) -> Floats:
+    """Return each class's mean weight, as a share of the largest."""
+    means = _divide(np.bincount(classes, weights), sizes)
+    return means / float(means.max())
 
 
 def _scale(means: Floats, sizes: Array) -> float:
