@@ -1,6 +1,7 @@
 """Every release must open the models in saved_models/, and get the same answers from them."""
 
 import json
+import pickle
 import runpy
 from pathlib import Path
 
@@ -9,8 +10,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeClassifier
 
-from bagkit import OOBSearch
+from bagkit import BaggingClassifier, OOBSearch
 from bagkit._ensemble.fitted import FORMAT
 
 FOLDER = Path(__file__).parent / "saved_models"
@@ -44,3 +47,15 @@ def test_saved_model_gives_its_old_answers(path, recwarn):
         model = model.best_estimator_
     assert len(list(model)) == len(model.estimators_samples_) == model.n_estimators
     assert clone(model).get_params().keys() == model.get_params().keys()
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_base_model_from_before_a_parameter_existed(classification, nested):
+    tree = DecisionTreeClassifier(max_depth=2)
+    base = [("piped", make_pipeline(tree))] if nested else tree
+    model = BaggingClassifier(base, 3, random_state=0).fit(*classification)
+    expected, shown = model.predict_proba(classification[0]), repr(model)
+    del tree.ccp_alpha
+    loaded = pickle.loads(pickle.dumps(model))
+    assert repr(loaded) == shown
+    assert_allclose(clone(loaded).fit(*classification).predict_proba(classification[0]), expected)

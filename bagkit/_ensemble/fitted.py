@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
 from narwhals.dependencies import get_pandas, is_pandas_dataframe
+from sklearn.base import BaseEstimator
 
 from bagkit._bags import Bags
 from bagkit._data.weights import check_weights
@@ -129,7 +131,23 @@ def load_attributes(state: State, owner: str) -> dict[str, Any]:
         raise ValueError(
             f"This saved {owner} is damaged: {cause}. Restore it from a copy, or fit it again."
         ) from error
+    _add_new_params([attributes.get("estimator"), attributes.get("estimator_")])
     return attributes
+
+
+def _add_new_params(value: Any) -> None:
+    """Give base models the parameters that scikit-learn has gained since they were saved.
+
+    Without them, `repr`, `clone` and `fit` would fail on an ensemble that still predicts.
+    """
+    if isinstance(value, list | tuple):
+        for item in value:
+            _add_new_params(item)
+    elif isinstance(value, BaseEstimator) and type(value).__module__.startswith("sklearn."):
+        for name, param in signature(type(value)).parameters.items():
+            if param.default is not param.empty and not hasattr(value, name):
+                setattr(value, name, param.default)
+            _add_new_params(getattr(value, name, None))
 
 
 class Estimators(Sequence[Estimator]):
