@@ -16,7 +16,7 @@ from bagkit._ensemble.growing import Job
 from bagkit._ensemble.tasks import EnsembleClassifier
 from bagkit._forest_docstrings import FOREST
 from bagkit._forest_quantiles import QuantileForest
-from bagkit._members.tree_params import TREE_PARAMS, tree_params
+from bagkit._members.tree_params import tree_params
 from bagkit._members.tree_trainer import TreeTrainer
 from bagkit._members.trees import TreeMembers
 from bagkit._typing import Container, Estimator, Floats, Ints, Mask, State, Table
@@ -38,8 +38,11 @@ class Forest(Ensemble):
     _tree_class: ClassVar[str]  # the scikit-learn tree that a member stands for
     _splitter: ClassVar[str]
 
-    #: The parameters that a forest shares with its trees.
-    estimator_params = (*(name for name in TREE_PARAMS if name != "splitter"), "random_state")
+    @property
+    def estimator_params(self) -> tuple[str, ...]:
+        """The parameters that a forest shares with scikit-learn's trees."""
+        names = self.estimator.get_params()
+        return tuple(name for name in names if name not in ("splitter", "class_weight"))
 
     @property
     def estimator(self) -> Estimator:

@@ -269,3 +269,13 @@ def test_unusable_base_model(classification, base):
     model = BaggingClassifier().set_params(estimator=base)
     with pytest.raises(TypeError, match="estimator"):
         model.fit(*classification)
+
+
+def test_the_default_logistic_solver_is_known_to_be_exact(classification):
+    X, y = classification
+    base = LogisticRegression(tol=1e-10, max_iter=1000)
+    model = BaggingClassifier(base, 1, random_state=0).fit(X, y)
+    rows = model.estimators_samples_[0]
+    assert np.allclose(model.estimators_[0].coef_, base.fit(X[rows], y[rows]).coef_, atol=1e-5)
+    with pytest.warns(UserWarning, match="identical"):
+        BaggingClassifier(base, 2, bootstrap=False).fit(X, y)

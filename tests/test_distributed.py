@@ -117,7 +117,7 @@ def test_backends_give_the_local_model(model, backend, classification):
     ("model", "grid"),
     [
         (RandomForestClassifier(), {"max_depth": [2, None], "max_features": [1, 3]}),
-        (BaggingClassifier(LogisticRegression()), {"estimator__C": [0.001, 1]}),
+        (BaggingClassifier(LogisticRegression()), {"estimator__fit_intercept": [False, True]}),
     ],
 )
 def test_backends_give_the_local_search(model, grid, backend, classification):

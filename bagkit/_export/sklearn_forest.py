@@ -59,6 +59,7 @@ def to_sklearn(forest: Estimator) -> Estimator:
     >>> to_sklearn(RandomForestClassifier(random_state=0).fit(X, y)).score(X, y)
     1.0
     """
+    from bagkit._members.sklearn_tree import HAS_CATEGORIES
     from bagkit._members.tree_estimators import tree_estimator
 
     members, combiner = exportable(forest, "scikit-learn")
@@ -80,6 +81,8 @@ def to_sklearn(forest: Estimator) -> Estimator:
         if hasattr(forest, name):
             setattr(stock, name, deepcopy(getattr(forest, name)))
 
+    if HAS_CATEGORIES:
+        stock.is_categorical_ = None
     stock.estimators_ = []
     for member, scale in enumerate(_scales(combiner.say)):
         tree = tree_estimator(members.take(member, member + 1), always_stock=True)

@@ -35,7 +35,9 @@ _COUNTS_AGREE: dict[str, dict[str, tuple[Any, ...]]] = {
     **{name: {} for name in (*_TREES, "SVC", "SVR", "LinearRegression", "Lasso", "ElasticNet")},
     **{name: {} for name in ("MultinomialNB", "BernoulliNB", "ComplementNB")},
     "Ridge": {"solver": ("auto", "cholesky", "svd")},
-    "LogisticRegression": {"solver": ("lbfgs", "newton-cg", "newton-cholesky", "liblinear")},
+    "LogisticRegression": {
+        "solver": ("auto", "lbfgs", "newton-cg", "newton-cholesky", "liblinear")
+    },
     "GradientBoostingClassifier": _PLAIN_BOOSTING,
     "GradientBoostingRegressor": _PLAIN_BOOSTING,
 }
@@ -82,7 +84,8 @@ class Recipe:
         # Tags are trusted only on scikit-learn's own models with no other model inside.
         is_simple = _package(model) == "sklearn" and not any("__" in key for key in params)
         takes_any = tags is None or tags.no_validation or tags.input_tags.string
-        self.needs_numbers = is_simple and not takes_any
+        lists_categories = not isinstance(params.get("categorical_features"), str | None)
+        self.needs_numbers = is_simple and not takes_any and not lists_categories
 
         prefix, last = "", model
         while type(last) is Pipeline:

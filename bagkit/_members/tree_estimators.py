@@ -133,13 +133,13 @@ def tree_estimator(member: TreeMembers, *, always_stock: bool = False) -> Estima
     if nodes and (always_stock or survive_float32(nodes.thresholds[nodes.left > 0]).all()):
         tree = getattr(stock, name)(**params)
         tree.tree_ = sklearn_tree(nodes, schema.n_columns, outputs)
-        if HAS_CATEGORIES:
-            tree.is_categorical_ = None
     else:
         tree = globals()[name](**params)
         tree._member = member
 
     tree.n_features_in_, tree.n_outputs_ = schema.n_columns, outputs.n_targets
+    if HAS_CATEGORIES:
+        tree.is_categorical_ = schema.n_levels > 0 if schema.n_levels.any() else None
     tree.max_features_ = columns_tried(params["max_features"], schema.n_columns)
     if schema.names and not member.in_forest and len(set(schema.names)) == schema.n_columns:
         tree.feature_names_in_ = np.array(schema.names, dtype=object)
