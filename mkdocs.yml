@@ -14,12 +14,13 @@ nav:
   - Guide:
       - bagging.md
       - messy-data.md
-      - tuning.md
-      - uncertainty.md
-      - inspection.md
       - contributions.md
       - scaling.md
       - saving.md
+  - Out-of-bag tools:
+      - tuning.md
+      - uncertainty.md
+      - inspection.md
   - Reference:
       - differences.md
       - benchmarks.md
