@@ -1,14 +1,16 @@
 """Run work on several threads, or on the workers of a joblib backend."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from queue import Empty, SimpleQueue
-from threading import Event, Thread
+from threading import Event, Thread, current_thread
 from typing import Any, Literal, TypeVar
 
 import joblib
+import numpy as np
 from joblib.parallel import SequentialBackend, get_active_backend
-from sklearn import get_config, set_config
+from sklearn import config_context, get_config
 from sklearn.utils.parallel import Parallel, delayed
 
 from bagkit._shipping import call_with, ship
@@ -51,19 +53,19 @@ def thread_map(
     if threads == 1:
         yield from map(function, items)
         return
-    config = get_config()  # scikit-learn keeps it per thread
+    call = _on_any_thread(function)
     # Only so many are on offer at once, which bounds the results that wait their turn.
     offered: SimpleQueue[int] = SimpleQueue()
     finished: SimpleQueue[tuple[int, Result] | BaseException] = SimpleQueue()
     ahead, results, stopped = _TASKS_AHEAD * threads, dict[int, Result](), Event()
 
     def help_out() -> None:
-        set_config(**config)
         try:
             while (i := offered.get()) >= 0 and not stopped.is_set():
-                finished.put((i, function(items[i])))
+                finished.put((i, call(items[i])))
         except BaseException as error:
             finished.put(error)
+            stopped.set()  # the calling thread may be busy for a while yet
 
     def advance() -> None:
         """Take a result that is ready, or else work out one, or else wait for one."""
@@ -73,7 +75,7 @@ def thread_map(
             except Empty:
                 pass
             else:
-                finished.put((i, function(items[i])))
+                finished.put((i, call(items[i])))
         outcome = finished.get()
         if isinstance(outcome, BaseException):
             raise outcome
@@ -95,8 +97,24 @@ def thread_map(
         stopped.set()
         for _ in others:
             offered.put(-1)
-        for thread in filter(Thread.is_alive, others):
-            thread.join()
+        # An abandoned generator is closed on any thread, or at exit, when the others cannot run.
+        for thread in () if sys.is_finalizing() else others:
+            if thread.is_alive() and thread is not current_thread():
+                thread.join()
+
+
+def _on_any_thread(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
+    """Bind a function to this thread's settings, which libraries keep for each thread.
+
+    joblib's default `n_jobs` is the exception: it has been spent on the threads.
+    """
+    config, on_errors = get_config(), dict[str, Any](np.geterr(), call=np.geterrcall())
+
+    def call(item: Item) -> Result:
+        with config_context(**config), np.errstate(**on_errors), joblib.parallel_config(n_jobs=1):
+            return function(item)
+
+    return call
 
 
 def is_local(prefer: Preference) -> bool:
