@@ -68,6 +68,28 @@ def test_no_bit_depends_on_the_other_trees_of_a_batch(
         assert_array_equal(found, together)
 
 
+@pytest.mark.parametrize("forest", [bagkit.ExtraTreesClassifier, bagkit.RandomForestClassifier])
+def test_near_ties_are_settled_alike_in_any_batch(forest, monkeypatch):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(600, 20)).round(1), rng.integers(4, size=600)
+    weights = 10 ** rng.uniform(-15, 15, 600)  # so gains differ by about the tolerance
+    model = forest(60, max_features=None, random_state=0)
+    expected = model.fit(X, y, weights).apply(X)
+    monkeypatch.setattr("bagkit._members.tree_trainer._ROWS_PER_BATCH", 1)
+    assert_array_equal(model.fit(X, y, weights).apply(X), expected)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_no_bit_of_a_tiny_bag_depends_on_the_rows_ranked_with_it(weighted, rng):
+    X = rng.normal(size=(20_000, 3)) * (rng.random((20_000, 3)) < 0.2)
+    y = X.sum(axis=1) + rng.normal(size=20_000)
+    weights = 10 ** rng.uniform(0, 13, 20_000) if weighted else None
+    model = bagkit.RandomForestRegressor(20, max_samples=100, random_state=0)
+    one, three = (model.set_params(n_jobs=n).fit(X, y, weights)._fitted.members for n in (1, 3))
+    for found, expected in zip(three.trees, one.trees, strict=True):
+        assert_array_equal(found, expected)
+
+
 @kernel_as_written
 def sort_each_lane(items, n):
     sort_lanes(raw(items), n)

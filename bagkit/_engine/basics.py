@@ -7,7 +7,7 @@ import numpy as np
 from bagkit._engine.jit import inline
 from bagkit._engine.lanes import Lanes, to_floats, unsigned, view_floats, view_integers
 from bagkit._engine.layout import WIDTH
-from bagkit._engine.memory import Pointer
+from bagkit._engine.memory import Pointer, float_bits
 
 _LOG_2 = math.log(2)
 
@@ -52,7 +52,14 @@ def log_ratio(a: Lanes, b: Lanes) -> Lanes:
 
 
 @inline
+def bit_length(size: float) -> int:
+    """Return the exponent of the first power of two above a positive number."""
+    return (float_bits(size) >> 52) - 1022
+
+
+@inline
 def padded(n: int) -> int:
+    """Round up to whole vectors."""
     return (n + WIDTH - 1) & -WIDTH
 
 

@@ -14,6 +14,7 @@ from bagkit._typing import Array
 def make_batch(
     room: Room, problem: Problem, draws: Sequence[Array], columns: Array | None, seeds: Array
 ) -> Batch:
+    """Count each tree's draws. Its `places` are left to `order_levels`."""
     n_trees, n_rows, n_categorical = len(draws), problem.ranks.n_rows, len(problem.level_starts) - 1
     ends = np.cumsum([len(draw) for draw in draws], dtype=np.int64)
     drawn = np.concatenate(draws, out=room.empty(ends[-1], np.int32), casting="same_kind")
@@ -54,7 +55,7 @@ def _count_draws(
     rows: Array,
     starts: Array,
 ) -> bool:
-    """Return whether all draws are rows of X."""
+    """Fill in `pairs`, `rows` and `starts`. Return whether all draws are rows of X."""
     targets, n_distinct, first = raw(targets_), 0, 0
     for tree in range(ends.size):
         counts = at(raw(rows), n_distinct)  # the distinct rows never overtake their counts

@@ -31,11 +31,6 @@ def places_of(batch: Batch, tree: int) -> Pointer:
 
 
 @inline
-def cells_of(ranks: Ranks, column: Any, places: Pointer) -> Pointer:
-    return at(places if column.is_categorical else ranks.cells, column.start)
-
-
-@inline
 def load_lanes(
     work: Work, group: Group, ranks: Ranks, batch: Batch, columns: Lanes, wanted: Lanes
 ) -> tuple[Lanes, Lanes]:
@@ -44,10 +39,8 @@ def load_lanes(
     Return the lowest and the highest. Nodes that are not `wanted` get a single key.
     """
     is_categorical = pick_field(ranks.columns, columns, "is_categorical") != 0
-    starts, masks = (
-        pick_field(ranks.columns, columns, "start"),
-        pick_field(ranks.columns, columns, "mask"),
-    )
+    starts = pick_field(ranks.columns, columns, "start")
+    masks = pick_field(ranks.columns, columns, "mask")
     starts += where(is_categorical, widen(group.trees) * batch.places_step, 0)
     steps = widen(pick_field(ranks.columns, columns, "size"))
     low, high = spread(np.int32(NOT_LISTED)), spread(np.int32(0))
@@ -66,7 +59,8 @@ def load_keys(
 ) -> tuple[Lanes, Lanes]:
     """Set the keys of a node that fills the lanes. Return the lowest and the highest."""
     if column.size:
-        cells, size, mask = cells_of(ranks, column, places), column.size, column.mask
+        cells = at(places if column.is_categorical else ranks.cells, column.start)
+        size, mask = column.size, column.mask
         low, high = spread(np.int32(NOT_LISTED)), spread(np.int32(0))
         for i in range(0, n, WIDTH):
             keys = read_int32s(cells, load(work.node_rows, i), size) & mask

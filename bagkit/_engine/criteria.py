@@ -141,10 +141,8 @@ def bound_buckets(work: Work, node: Node, first_cut: int, end: int, last_key: in
         is_bucket &= load(work.cuts, c) & KEY < last_key
         if node.min_leaf > 1:
             counts = at(table, COUNT * stride + c)
-            is_bucket &= (
-                minimum(load(counts, 1), work.totals[COUNT * WIDTH] - load(counts, 0))
-                > node.min_leaf
-            )
+            most_left, most_right = load(counts, 1), work.totals[COUNT * WIDTH] - load(counts, 0)
+            is_bucket &= minimum(most_left, most_right) > node.min_leaf
         bounds = where(is_bucket, bounds, NO_GAIN)
         store(work.gains, c, bounds)
         top = maximum(bounds, top)

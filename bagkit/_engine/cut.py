@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bagkit._engine.basics import bit_length
 from bagkit._engine.columns import copy_entries, key_range
 from bagkit._engine.criteria import NO_GAIN, bound_buckets, score_cuts
 from bagkit._engine.entries import Node
@@ -71,9 +72,8 @@ def choose_cut(work: Work, node: Node, n_cuts: int, top: Lanes, best: Best) -> B
 def score_queued(work: Work, node: Node, best: Best, direction: int) -> Best:
     """Score the cuts that wait in the table."""
     store(work.table, best.n_queued, 0)  # a cut with no weight on its left is none
-    return choose_cut(
-        work, node, best.n_queued, score_cuts(work, node, best.n_queued, direction), best
-    )
+    top = score_cuts(work, node, best.n_queued, direction)
+    return choose_cut(work, node, best.n_queued, top, best)
 
 
 @inline
@@ -111,7 +111,7 @@ def search_run(
             best = score_queued(work, node, best, direction)
         bar = item(best.gain - node.tolerance, 0)
         if shift and bound_buckets(work, node, start, last, high) > bar:
-            for c in range(end, last, WIDTH):
+            for c in range(end, last, WIDTH):  # a bucket may win with missing values on either side
                 twin = c - (end - start)
                 store(work.gains, twin, maximum(load(work.gains, twin), load(work.gains, c)))
             n_tasks = _push_buckets(work, node, run, low, high, start, end, shift, bar, n_tasks)
@@ -136,7 +136,7 @@ def _bucket_shift(work: Work, n: int, span: int) -> int:
         return 0
     n_buckets = max(n // _ENTRIES_PER_BUCKET, MIN_BUCKETS)
     n_buckets = min(n_buckets, min(MAX_BUCKETS, work.max_cells))
-    return (float_bits(span / (n_buckets - 1)) >> 52) - 1022
+    return bit_length(span / (n_buckets - 1))
 
 
 @inline
@@ -156,7 +156,7 @@ def _push_buckets(
     keys, found = at(work.keys, run.first), at(work.chosen, work.region)
     sizes, buckets, n_buckets = work.sizes, work.buckets, 0
     # A bit for each of 32 stretches of buckets rules most entries out, a vector at a time.
-    coarse, stretches = max((float_bits(end - start - 1) >> 52) - 1027, 0), lane_numbers() * 0
+    coarse, stretches = max(bit_length(end - start - 1.0) - 5, 0), lane_numbers() * 0
     for c in range(0, end - start, WIDTH):
         is_open = load(work.gains, start + c) > bar
         store(sizes, c, where(is_open, lane_numbers() * 0, -1))

@@ -64,7 +64,9 @@ class Source(NamedTuple):
 
 
 class Group(NamedTuple):
-    apart: bool
+    """The nodes at hand, and where their rows are."""
+
+    apart: bool  # then entry `i` is row `i // WIDTH` of the node in lane `i % WIDTH`
     n_nodes: int  # further lanes repeat the last node
     n: int  # entries
     starts: Lanes  # of each node's rows, in the batch's

@@ -38,6 +38,7 @@ def grow_trees(
     """Grow the batch's trees, and return the number of records written.
 
     Large nodes are split depth first. Small ones wait, across trees, until there are many.
+    `level` counts the nearby copies that the node at hand lies within.
     """
     ranks, targets, batch, work = raw(ranks_), raw(targets_), raw(batch_), raw(work_)
     nearby, medians = raw(nearby_), raw(medians_)
@@ -50,13 +51,14 @@ def grow_trees(
             index = work.pending[max(n_pending - 1, 0)]
             record, n = records[index], records[index].stop - records[index].start
             copied = records[nearby.nodes[level - 1] if level else index]
-            leaves = level > 0 and (n_pending == 0 or record.start >= copied.stop)
+            exits = level > 0 and (n_pending == 0 or record.start >= copied.stop)
             enters = n_pending > 0 and is_worth_copying(nearby, level, rules, record)
             is_done = n_pending == 0 and tree == batch.n_trees - 1
-            if n_waiting > (0 if leaves or enters or is_done else _MOST_WAITING):
+            # Waiting nodes are read from the source at hand, so they finish before it changes.
+            if n_waiting > (0 if exits or enters or is_done else _MOST_WAITING):
                 n_records = finish_small(work, source, rules, batch, records, n_records)
                 n_waiting = 0
-            if leaves:
+            if exits:
                 move_out(nearby, batch, copied)
                 level -= 1
                 source = source if level else whole
@@ -150,6 +152,7 @@ def _add_children(
     targets: Targets,
     batch: Batch,
 ) -> None:
+    """Start a split node's children at records `left` and `left + 1`, with their bounds."""
     record = records[index]
     record.is_split, record.left, record.right = True, left, left + 1
     direction, between = ranks.columns[record.column].direction, 0.0

@@ -75,6 +75,7 @@ class Problem(NamedTuple):
     target_ranks: Array  # int32, laid out as `targets.values`; for absolute error only
     level_starts: Array  # int64, of each categorical column's codes among all of them
     level_codes: Array  # int32, per categorical column and row: its level plus 1, or MISSING
+    is_whole: bool = True  # otherwise it has only the rows that one batch draws
 
 
 class Rules(NamedTuple):

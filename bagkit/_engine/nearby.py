@@ -112,5 +112,6 @@ def move_in(
 
 @inline
 def move_out(nearby: Nearby, batch: Batch, record: Any) -> None:
+    """Give a finished subtree's rows the numbers that they had before `move_in`."""
     for i in range(record.start, record.stop):
         batch.rows[i] = nearby.rows[batch.rows[i]]

@@ -31,13 +31,15 @@ class Packed(NamedTuple):
     surplus: Array  # per record: what its splits gain beyond their price; only for pruning
     # The rest is for the tree at hand.
     nodes: Array  # int32, per node: its record or NONE, its first row, and its number of rows
-    splits: Array  # int32, the nodes that are, like the next
-    leaves: Array
+    splits: Array  # int32, which of the nodes are splits
+    leaves: Array  # int32, and which are leaves
     own_gains: Array  # float64, not yet as shares of the root's impurity, like the next
     own_impurities: Array
 
 
 class Layout(NamedTuple):
+    """What packing needs to know of the problem."""
+
     n_rows: int
     n_columns: int
     column_bits: int

@@ -101,7 +101,7 @@ def apply_splits(
     # With no missing value to learn from, one goes with the greater weight.
     heavier_left = 2 * sides.left_weights > load(work.totals, WEIGHT)
     goes_left = where(where(has_missing, missing_left, heavier_left), spread(np.int32(1)), 0)
-    # After a perfect cut, rounding would depend on how long a lane's neighbours went on searching.
+    # After a perfect cut, rounding would depend on how many more columns had been queued.
     gains = where(may_improve(node, best), maximum(best.gain, 0.0), node.impurity) / node.gain_unit
     for i in range(n_splits):
         lane = work.chosen_lanes[i]
@@ -145,6 +145,7 @@ def _partition(
 def _deal_rows(
     work: Work, group: Group, splits: Lanes, cut: Lanes, middles: Lanes, batch: Batch
 ) -> None:
+    """Move the rows of nodes that lie apart. Padding and unsplit nodes write to a spare place."""
     lefts, rights, spare = group.starts, middles, batch.starts[batch.n_trees]
     for i in range(0, group.n, WIDTH):
         is_left, real = load(work.keys, i) <= cut, lane_numbers() + i < group.ends
@@ -156,5 +157,6 @@ def _deal_rows(
 
 @inline
 def _write_rows(rows: Pointer, source: Pointer, n: int) -> None:
+    """Copy whole vectors, but leave the next node's rows as they are."""
     for i in range(0, n, WIDTH):
         store(rows, i, where(lane_numbers() < n - i, load(source, i), load(rows, i)))

@@ -58,14 +58,16 @@ class Predictor:
         if stop - start > self._block_rows and len(say) > self._cached_trees:
             for first in range(0, len(say), self._cached_trees):  # each block needs them again
                 some = slice(first, first + self._cached_trees)
-                part, picked = (
-                    out[some] if out.ndim == 3 else out,
-                    None if mask is None else mask[some],
-                )
+                part = out[some] if out.ndim == 3 else out
+                picked = None if mask is None else mask[some]
                 self.add(part, X, first_tree + first, say[some], picked, mode, start, stop)
             return
         is_dense = type(X) is np.ndarray
-        if X.dtype in _FLOATS and X.flags.forc if is_dense else not self._model.n_categorical:
+        if is_dense:
+            is_readable = X.dtype in _FLOATS and X.flags.forc
+        else:
+            is_readable = not self._model.n_categorical
+        if is_readable:
             self._walk(out, X, start, start, stop, first_tree, say, mask, mode)
             return
         dtype = "f4" if np.can_cast(X.dtype, "f4") else "f8"

@@ -31,7 +31,10 @@ def make_problem(
     criterion: int,
     map_blocks: Mapper = map,
 ) -> Problem:
-    """`y` has a column per target, of values or, given `n_classes`, of class numbers."""
+    """`y` has a column per target, of values or, given `n_classes`, of class numbers.
+
+    `weights` come from `tame_weights`.
+    """
     n_rows, n_targets = y.shape
     targets, value_scale = _make_targets(y, n_classes)
     impurity_unit = value_scale * value_scale if criterion == SQUARED else value_scale
@@ -45,7 +48,7 @@ def make_problem(
     return Problem(
         rank(X, n_levels, directions, map_blocks),
         targets,
-        read_only(np.empty(0) if weights is None else _tame(weights)),
+        read_only(np.empty(0) if weights is None else weights),
         value_scale,
         impurity_unit,
         read_only(target_ranks.ravel()),
@@ -72,7 +75,7 @@ def _power_of_two(size: float) -> float:
     return math.ldexp(0.5, math.frexp(size)[1])
 
 
-def _tame(weights: Array) -> Array:
+def tame_weights(weights: Array) -> Array:
     """Bring weights of extreme size near 1. Others stay, to be reported as they were given."""
     top = float(weights.max())
     scale = 1.0 if 1e-12 < top < 1e12 else _power_of_two(top)

@@ -55,15 +55,10 @@ def rank(X: Table, n_levels: Array, directions: Array, map_blocks: Mapper = map)
     columns["values"] = _starts(columns["n_values"]) + MAX_PLACE
     columns["listed"] = _starts(np.where(columns["n_listed"] == NOT_LISTED, 0, columns["n_listed"]))
     categorical = np.flatnonzero(n_levels)
-    own = {
-        "is_categorical": True,
-        "is_lumpy": False,
-        "n_listed": NOT_LISTED,
-        "size": 1,
-        "values": 0,
-    }
-    for name, value in (own | {"start": np.arange(len(categorical)) * n_rows}).items():
-        columns[name][categorical] = value
+    columns["is_categorical"][categorical], columns["is_lumpy"][categorical] = True, False
+    columns["start"][categorical] = np.arange(len(categorical)) * n_rows
+    columns["size"][categorical], columns["values"][categorical] = 1, 0
+    columns["n_listed"][categorical] = NOT_LISTED
     columns["mask"] = (1 << np.minimum(8 * columns["size"].astype(np.int64), 31)) - 1
     columns["direction"] = directions
     return Ranks(n_rows, *map(read_only, arrays))

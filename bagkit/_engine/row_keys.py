@@ -28,6 +28,8 @@ _PLACE_KEYS[0] = NAN_KEY
 
 
 class Rows(NamedTuple):
+    """A block of rows as bytes. For sparse rows, `row_step` is the number of slots per column."""
+
     cells: Pointer  # float64, or float32 if `single`
     single: bool
     row_step: int
@@ -88,10 +90,7 @@ def place_levels(
 def fill_slots(
     model: Model, rows: Rows, stored: Stored, first_row: int, n_rows: int, keys: Pointer, fill: bool
 ) -> bool:
-    """Point a block's slots to their keys, or back to that of zero. Return whether any is missing.
-
-    `rows.row_step` is the number of slots per column.
-    """
+    """Point a block's slots to their keys, or back to zero's. Return whether any is missing."""
     keys[0], keys[1], n, any_missing = ZERO_KEY, 0, 2, False
     for row in range(n_rows):
         stored.slots[model.n_columns * rows.row_step + row] = 1  # for leaves

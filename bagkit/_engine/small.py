@@ -34,6 +34,7 @@ from bagkit._typing import Array
 
 @inline
 def wait(work: Work, record: Any, index: int, n: int) -> None:
+    """Put a node on the list for `n` rows. The list for 0 is never read."""
     record.next, work.waiting[n] = work.waiting[n], index
 
 
@@ -63,6 +64,7 @@ def finish_small(
                 n = child.stop - child.start
                 kept = may_split(rules, n, child.depth) & sides >> side & 1
                 wait(work, child, n_records, n * kept)
+                # The first side's number moves on to `left` when the second's comes.
                 record.left, record.right = record.right, n_records if kept else NONE
                 n_records += kept
 

@@ -21,6 +21,7 @@ _LAST = np.iinfo(np.int32).max
 
 
 def _merging(places: range) -> Iterator[tuple[int, int]]:
+    """Yield the pairs to put in order, to merge the sorted halves of `places`."""
     if len(places) == 2:
         yield places[0], places[1]
     else:
@@ -30,6 +31,7 @@ def _merging(places: range) -> Iterator[tuple[int, int]]:
 
 
 def _sorting(places: range) -> Iterator[tuple[int, int]]:
+    """Yield the pairs to put in order, to sort `places`, whose number is a power of two."""
     if len(places) > 1:
         yield from _sorting(places[: len(places) // 2])
         yield from _sorting(places[len(places) // 2 :])

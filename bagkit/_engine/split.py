@@ -80,7 +80,8 @@ def split_large(
         work.swaps[slot] = n_drawn + integer(below(bits, batch.n_columns - n_drawn))
         _swap(work, batch.n_columns, n_drawn, 0)
         c = work.drawn[slot] = batch.columns[record.tree * batch.column_step + work.drawn[slot]]
-        if not (work.constant[2 * c] <= start) & (stop <= work.constant[2 * c + 1]):
+        is_known_constant = (work.constant[2 * c] <= start) & (stop <= work.constant[2 * c + 1])
+        if not is_known_constant:
             column = ranks.columns[c]
             first, n_entries, low, high = _load_run(
                 work, medians is None, node, ranks, column, places, start, n
@@ -105,7 +106,11 @@ def split_large(
 def split_small(
     work: Work, group: Group, node: Node, ranks: Ranks, batch: Batch, rules: Rules
 ) -> Best:
-    """Return the best cuts of nodes that lie apart."""
+    """Return the best cuts of nodes that lie apart.
+
+    Each column is scored before the next is drawn. Near ties are settled at each scoring, so when
+    that happens must not depend on how many cuts the other lanes have.
+    """
     best, draw, any_varies = no_best(), 0, lane_numbers() < 0
     active = node.impurity > 0
     if not rules.random_cuts:
@@ -124,19 +129,15 @@ def split_small(
             origins, chances = spread(0), spread(0.0)
             if rules.random_cuts:
                 origins, chances = pick_field(ranks.columns, columns, "values"), fractions(bits)
-            run, drawn = (
-                Run(0, group.n, work.no_base, draw * DRAW),
-                Drawn(low, high, origins, chances, 0),
-            )
+            run = Run(0, group.n, work.no_base, draw * DRAW)
+            drawn = Drawn(low, high, origins, chances, 0)
             best = _search_column(work, None, node, ranks, rules, run, drawn, best)
+            best = score_queued(work, node, best, 0)
         draw += 1
         any_varies |= low < high
+        active &= may_improve(node, best)
         if draw >= rules.n_tried:
             active &= draw < where(any_varies, spread(0), batch.n_columns)
-        if best.n_queued > (work.max_queued if any_of(active) and group.n > 2 * WIDTH else 0):
-            best = score_queued(work, node, best, 0)
-            if not any_of(active & may_improve(node, best)):
-                break
     _undo_swaps(work, batch.n_columns, draw, WIDTH)
     return best
 
@@ -165,6 +166,7 @@ def _undo_swaps(work: Work, n_columns: int, n_draws: int, n_lanes: int) -> None:
 
 @inline
 def may_improve(node: Node, best: Best) -> Lanes:
+    """Return whether the best cut so far leaves any impurity."""
     return best.gain < node.impurity - node.tolerance
 
 
@@ -222,6 +224,8 @@ def _search_column(
 
     top, end = high + has_missing, start
     is_single = rules.random_cuts or (node.apart and not any_of(top - low > 1))
+    # Step 0 parts the missing values from the rest, and step 1 makes a column's only other cut.
+    # As a loop, `tally_cut` is compiled in once.
     for step in range(1 - has_missing, 1 + is_single):
         last, end = end, tally_cut(work, node, run, cut if step else high, end)
         if not step:

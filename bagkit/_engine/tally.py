@@ -7,7 +7,7 @@ Plane `p` of the table starts at `p * work.stride`.
 
 from typing import NamedTuple
 
-from bagkit._engine.basics import padded
+from bagkit._engine.basics import bit_length, padded
 from bagkit._engine.entries import FEW_CLASSES, Node, sum_classes
 from bagkit._engine.gathers import pick, pick_pairs, store_pairs
 from bagkit._engine.jit import inline
@@ -23,7 +23,7 @@ from bagkit._engine.lanes import (
     widen,
 )
 from bagkit._engine.layout import CHANNELS, COUNT, MISSING_LEFT, WEIGHT, WIDTH, Work
-from bagkit._engine.memory import Pointer, at, float_bits
+from bagkit._engine.memory import Pointer, at
 from bagkit._engine.sorting import sort_lanes
 
 _NO_CUT_HERE = -(2**62)  # as a weight
@@ -155,7 +155,7 @@ def pair_up(work: Work, node: Node, n: int) -> None:
 def tally_sorted(work: Work, node: Node, run: Run, end: int) -> int:
     """Sort the entries of nodes that lie apart, and cut after each but the last."""
     order, cells, n_cuts = work.chosen, at(work.table, end), run.n - WIDTH
-    row_bits = (float_bits(work.most_small - 1) >> 52) - 1022
+    row_bits = bit_length(work.most_small - 1.0)  # an entry's row rides below its key
     for i in range(0, run.n, WIDTH):
         store(order, i, load(work.keys, i) << row_bits | i >> 3)
     sort_lanes(order, run.n)

@@ -127,6 +127,7 @@ def _step(
     i: int,
     source: int,
 ) -> int:
+    """Return the node to which walker `i` goes next. A leaf leads to itself."""
     node, row = walkers.nodes[i], walkers.tags[i] & _LOW_HALF
     link, test = integer(model.links[node]), model.tests[node]
     column, distance = link & (1 << model.column_bits) - 1, link >> model.column_bits + 1

@@ -20,17 +20,17 @@ from bagkit._engine.layout import (
     Work,
 )
 from bagkit._engine.room import Room
-from bagkit._typing import Array
 
 _MAX_BUCKET_DEPTH = 12  # each level of buckets settles at least three bits of a key
 
 
 def make_work(room: Room, problem: Problem, rules: Rules, batch: Batch, most_rows: int) -> Work:
+    """Size every array for the worst case of a bag with `most_rows` distinct rows."""
     n_rows, targets, columns = problem.ranks.n_rows, problem.targets, problem.ranks.columns
     n_channels = targets.n_classes + targets.n_targets
     n_planes = CHANNELS + n_channels
     max_cells = min(max(2**16 // n_channels, 256), 4096)
-    most_small = 0 if batch.is_bounded else min(_most_small(columns, rules), max_cells // WIDTH)
+    most_small = 0 if batch.is_bounded else min(_most_small(problem, rules), max_cells // WIDTH)
     n_entries = max(most_rows + targets.n_classes, min(most_rows, most_small) * WIDTH)
     # Off a multiple of 4 KiB, so that the fields of an entry don't compete for one cache set.
     region = (n_entries + 8 * WIDTH + 511) // 512 * 512 + 2 * WIDTH
@@ -84,12 +84,17 @@ def make_work(room: Room, problem: Problem, rules: Rules, batch: Batch, most_row
     )
 
 
-def _most_small(columns: Array, rules: Rules) -> int:
-    """Return how many rows a node may have and still be split beside others."""
+def _most_small(problem: Problem, rules: Rules) -> int:
+    """Return how many rows a node may have and still be split beside others.
+
+    Small and large nodes round differently, so the answer must not depend on the batch.
+    """
+    columns = problem.ranks.columns
     if rules.max_leaves or rules.criterion == ABSOLUTE or not columns["size"].all():
         return 0
     # Nodes that lie apart read all their rows, even where a column's list is shorter.
     fullness = np.minimum(columns["n_listed"], SMALL_NODE).mean() / SMALL_NODE
+    fullness = fullness if problem.is_whole else 1.0
     key_bits = (max(int(columns["n_values"].max()), MAX_PLACE) + 1).bit_length()
     return min(int(SMALL_NODE * fullness**3), 2**31 >> key_bits)  # a key and a row share 32 bits
 

@@ -3,15 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from bagkit._data.columns import Schema
 from bagkit._data.containers import is_mapped
-from bagkit._engine.layout import ABSOLUTE, Problem, Trees, check_shape, read_only
+from bagkit._engine.layout import ABSOLUTE, Problem, check_shape, read_only
 from bagkit._engine.room import Room
-from bagkit._engine.trees import join
 from bagkit._members.base import Bag, Members, Target, Trainer
 from bagkit._members.tree_params import (
     TREE_PARAMS,
@@ -52,10 +51,13 @@ class TreeTrainer(Trainer):
         rows_are_drawn: bool = False,
         in_forest: bool = False,
     ) -> None:
+        from bagkit._engine.problem import tame_weights
+
         check_shape(getattr(X, "shape", ()))
         self.schema, table = Schema.learn(X, categorical_features)
         self.params, self.in_forest, self.outputs = params, in_forest, target.outputs
-        self.data, self.weights, self.y = by_rows(table), weights, target.encoded
+        self.data, self.y = by_rows(table), target.encoded
+        self.weights = None if weights is None else tame_weights(weights)  # alike for all batches
         self.n_kept = n_kept or len(self.y)  # the rows of nonzero weight, for fractions of X
         self.rows_are_drawn = rows_are_drawn
         self.criterion = criterion_of(params, target)
@@ -102,20 +104,9 @@ class TreeTrainer(Trainer):
 
     def collect(self, parts: Iterator[Members], n_members: int) -> TreeMembers:
         """Copy each part's trees while the next are growing, and let its memory be used again."""
-        seeds: list[Array] = []
-        drawn: list[Array] = []
-
-        def pieces() -> Iterator[Trees]:
-            for part in parts:
-                assert isinstance(part, TreeMembers)
-                seeds.append(part.seeds)
-                drawn.extend(() if part.columns is None else [part.columns])
-                yield part.trees
-
-        trees, columns = join(pieces(), n_members), np.concatenate(drawn) if drawn else None
+        members = TreeMembers.collect(cast(Iterator[TreeMembers], parts), n_members)
         self.rooms.clear()
-        shared = (self.schema, self.outputs, self.params)
-        return TreeMembers(trees, *shared, np.concatenate(seeds), columns, self.in_forest)
+        return members
 
     def fit_depths(
         self, bags: Sequence[Bag], depths: Sequence[int | None], **changes: Any
@@ -130,7 +121,7 @@ class TreeTrainer(Trainer):
         problem, draws = self.problem, [bag.rows for bag in bags]
         if problem is None:
             rows, places = np.unique(np.concatenate(draws), return_inverse=True)
-            problem = self._prepare(self.data[rows], rows, 1)
+            problem = self._prepare(self.data[rows], rows, 1)._replace(is_whole=False)
             draws = np.split(places, np.cumsum([len(draw) for draw in draws[:-1]], dtype=int))
         drawn = [bag.columns for bag in bags if bag.columns is not None]
         columns = np.array(drawn, dtype=np.int32) if drawn else None

@@ -1,7 +1,7 @@
 """Members that are trees on our engine."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -191,23 +191,40 @@ class TreeMembers(Members):
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
         """Put members together. Their columns may have had different categories."""
-        schema, pieces = parts[-1].schema, [part.trees for part in parts]
+        schema, n_members = parts[-1].schema, sum(map(len, parts))
         if not all(part.schema is schema or part.schema.matches(schema) for part in parts):
             schema, recodings = Schema.union([part.schema for part in parts])
-            pieces = [
-                packed.recode_levels(part.trees, part.schema.n_levels, schema.n_levels, recoding)
-                for part, recoding in zip(parts, recodings, strict=True)
-            ]
-        seeds = np.concatenate([part.seeds for part in parts])
-        drawn = [part.columns for part in parts if part.columns is not None]
-        columns = np.concatenate(drawn) if drawn else None
-        outputs, params, in_forest = parts[-1].outputs, parts[-1].params, parts[-1].in_forest
-        starts = np.cumsum([0, *map(len, parts)]).tolist()
-        runs = [(starts[i] + end, p) for i, part in enumerate(parts) for end, p in part._runs()]
-        earlier = tuple(run for run, following in pairwise(runs) if run[1] != following[1])
-        parts.clear()
-        trees = packed.join((pieces.pop(0) for _ in range(len(pieces))), len(seeds))
-        return cls(trees, schema, outputs, params, seeds, columns, in_forest, earlier)
+            for i, (part, codes) in enumerate(zip(parts, recodings, strict=True)):
+                levels = part.schema.n_levels, schema.n_levels
+                trees = packed.recode_levels(part.trees, *levels, codes)
+                parts[i] = replace(part, trees=trees, schema=schema)
+        return cls.collect((parts.pop(0) for _ in range(len(parts))), n_members)
+
+    @classmethod
+    def collect(cls, parts: Iterable[Self], n_members: int) -> Self:
+        """Put members with the same categories together as they come, keeping only the last."""
+        seeds: list[Ints] = []
+        drawn: list[Ints] = []
+        runs: list[tuple[int, dict[str, Any]]] = []
+        last: list[Self] = []
+
+        def pieces() -> Iterator[Trees]:
+            for part in parts:
+                n_before = runs[-1][0] if runs else 0
+                runs.extend((n_before + end, params) for end, params in part._runs())
+                seeds.append(part.seeds)
+                drawn.extend(() if part.columns is None else [part.columns])
+                last[:] = [part]
+                yield part.trees
+
+        trees = packed.join(pieces(), n_members)
+        return replace(
+            last[0],
+            trees=trees,
+            seeds=np.concatenate(seeds),
+            columns=np.concatenate(drawn) if drawn else None,
+            earlier=tuple(run for run, following in pairwise(runs) if run[1] != following[1]),
+        )
 
     def to_state(self) -> State:
         return {
