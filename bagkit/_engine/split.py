@@ -115,7 +115,8 @@ def split_small(
     active = node.impurity > 0
     if not rules.random_cuts:
         pair_up(work, node, group.n)
-    while any_of(active):
+    # A lane with a perfect cut stays active, so that loading need not wait for the last scoring.
+    while any_of(active & may_improve(node, best)):
         bits = chance(group.seeds, draw)
         store(work.swaps, draw * WIDTH, narrow(below(bits, batch.n_columns - draw)) + draw)
         for lane in range(WIDTH):
@@ -131,11 +132,11 @@ def split_small(
                 origins, chances = pick_field(ranks.columns, columns, "values"), fractions(bits)
             run = Run(0, group.n, work.no_base, draw * DRAW)
             drawn = Drawn(low, high, origins, chances, 0)
-            best = _search_column(work, None, node, ranks, rules, run, drawn, best)
-            best = score_queued(work, node, best, 0)
+            new = _search_column(work, None, node, ranks, rules, run, drawn, best)
+            new, is_open = score_queued(work, node, new, 0), may_improve(node, best)
+            best = Best(where(is_open, new.gain, best.gain), where(is_open, new.name, best.name), 0)
         draw += 1
         any_varies |= low < high
-        active &= may_improve(node, best)
         if draw >= rules.n_tried:
             active &= draw < where(any_varies, spread(0), batch.n_columns)
     _undo_swaps(work, batch.n_columns, draw, WIDTH)
