@@ -5,11 +5,22 @@ import math
 import numpy as np
 
 from bagkit._engine.jit import inline
-from bagkit._engine.lanes import Lanes, to_floats, unsigned, view_floats, view_integers
+from bagkit._engine.lanes import (
+    Lanes,
+    item,
+    load,
+    spread,
+    to_floats,
+    unsigned,
+    view_floats,
+    view_integers,
+    where,
+)
 from bagkit._engine.layout import WIDTH
 from bagkit._engine.memory import Pointer, float_bits
 
 _LOG_2 = math.log(2)
+_FIRST_RUN = 64
 
 
 @inline
@@ -76,8 +87,18 @@ def first_above(items: Pointer, start: int, stop: int, item: float) -> int:
 
 @inline
 def sort(items: Pointer, n: int, spare: Pointer) -> None:
-    """Sort by merging ever longer runs."""
-    run = 1
+    """Sort distinct 64-bit integers, by merging ever longer runs. A vector after them is read."""
+    run = _FIRST_RUN
+    for start in range(0, n, run):  # in a short run, an item's place is the number below it
+        stop = min(start + run, n)
+        for first in range(start, stop, WIDTH):
+            some, places = load(items, first), spread(start)
+            for i in range(start, stop):
+                places = where(some > items[i], places + 1, places)
+            for i in range(first, min(first + WIDTH, stop)):
+                spare[item(places, i - first)] = items[i]
+    for i in range(n):
+        items[i] = spare[i]
     while run < n:
         for start in range(0, n - run, 2 * run):
             for i in range(run):

@@ -153,7 +153,8 @@ def _place_column(
         seen[n_seen] = code
         n_seen += sums[2 * code] > 0
     weight, explained = 1e-300, 0.0
-    for i in range(n_seen):
+    is_identifier = n_present == n_seen > _FEW_LEVELS
+    for i in range(0 if is_identifier else n_seen):
         weight += sums[2 * seen[i]]
         explained += sums[2 * seen[i] + 1] * sums[2 * seen[i] + 1] / sums[2 * seen[i]]
     explained /= weight * bag.variance
@@ -165,7 +166,7 @@ def _place_column(
             n_present >= 2 * n_seen or chance >= _KEPT_FOR_IDENTIFIERS
         )
         crossed = by_mean and (n_seen > MAX_PLACE or n_present < _AMPLE_ROWS_PER_LEVEL * n_seen)
-        if n_present == n_seen and chance >= _KEPT_FOR_IDENTIFIERS:
+        if is_identifier and chance >= _KEPT_FOR_IDENTIFIERS:
             n_seen = 0  # no level has a row in another fold
 
     # Shrink by the ratio of the variance within levels to that between them, from a one-way ANOVA.
@@ -178,11 +179,12 @@ def _place_column(
         for i in range(n_seen):  # rounding to 30 bits lets equal means tie despite rounding errors
             seen[i] |= int(_mean(sums, seen[i], prior) / reach * 2**30) << 32
         sort(seen, n_seen, scratch.spare)
-    n_places = min(n_seen, MAX_PLACE)
+    places_per_level = min(n_seen, MAX_PLACE) / max(n_seen, 1)
     for i in range(n_seen):
-        code, place = seen[i] & _LOW_HALF, int((i + 0.5) * (n_places / n_seen))
+        code, place = seen[i] & _LOW_HALF, int((i + 0.5) * places_per_level)
         seen[i], places[code] = code, place + 1
-        scratch.edges[place] = _mean(sums, code, prior) + reach * 2.0**-28
+        if crossed:
+            scratch.edges[place] = _mean(sums, code, prior) + reach * 2.0**-28
 
     if crossed:
         _cross_fit(scratch, bag, codes, n_codes, n_seen, prior, places, row_places)

@@ -5,7 +5,7 @@ import numpy as np
 from bagkit._engine.basics import first_above, sort
 from bagkit._engine.jit import inline, kernel_as_written
 from bagkit._engine.keys import key_of, value_of
-from bagkit._engine.layout import COLUMN, MISSING, NAN_KEY, ZERO_KEY
+from bagkit._engine.layout import COLUMN, MISSING, NAN_KEY, WIDTH, ZERO_KEY
 from bagkit._engine.memory import Pointer, at, bits_float, float_bits, integer, raw
 from bagkit._typing import Array
 
@@ -21,7 +21,7 @@ def rank_columns(X: Array) -> tuple[Array, Array, Array]:
     ranks, orders = np.empty(keys.shape, np.int32), np.empty_like(keys)
     most = min(len(X) // _FEW_VALUES_ONE_IN, _MOST_HASHED)
     slots = np.empty(1 << (4 * most).bit_length(), np.int32)
-    spare = np.empty(max(4 * (most + 2), 2 * len(X)), np.int64)
+    spare = np.empty(max(4 * (most + 2), 2 * len(X)) + WIDTH, np.int64)
     flat = keys.ravel(), columns, ranks.ravel(), orders.ravel(), row_bits, spare
     n_many = _hash_or_tag(*flat, most, slots)
     orders[:n_many].sort(axis=1)

@@ -30,6 +30,10 @@ class Combiner:
     def total_say(self) -> float:
         return float(self.say.cumsum()[-1])  # in the members' order, so no share exceeds 1
 
+    @cached_property
+    def _divisor(self) -> Floats:
+        return np.array(self.total_say)  # NumPy takes longer over a float than over one row
+
     def combine(self, members: Members, data: Container, n_rows: int, n_jobs: int | None) -> Floats:
         """Return the ensemble's outputs, (n_rows, width)."""
         say = self.say
@@ -40,7 +44,7 @@ class Combiner:
             return order_statistic(self.rule, values, say[None]).reshape(n_rows, -1)
         total = np.zeros((n_rows, members.outputs.width))
         members.accumulate(total, data, everyone, say, hard=self.rule == "hard", n_jobs=n_jobs)
-        total /= self.total_say
+        total /= self._divisor
         return total
 
 
