@@ -28,6 +28,7 @@ _OPTIONS = {
     "_nrt": bool(numba.config.BOUNDSCHECK),
     "no_cfunc_wrapper": True,
 }
+_IDLE_PASSES = {"inline_closure_likes", "nopython_rewrites"}
 
 
 def kernel(function: Function, compiler: Any = Compiler) -> Function:
@@ -56,7 +57,17 @@ def intrinsic(typer: Callable[..., Any], *, prefer_literal: bool = False) -> Cal
     return cast(Callable[..., Any], numba.extending.intrinsic(prefer_literal=prefer_literal)(typer))
 
 
-class _PlainCompiler(Compiler):
+class _QuickCompiler(Compiler):
+    """Leaves out Numba's passes for closures and array expressions, which kernels lack."""
+
+    def define_pipelines(self) -> Any:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [each for each in pipeline.passes if each[0].name() not in _IDLE_PASSES]
+        pipeline.finalize()
+        return [pipeline]
+
+
+class _PlainCompiler(_QuickCompiler):
     def compile_extra(self, func: Any) -> Any:
         self.state.library = _AsWritten(self.state.targetctx.codegen(), func.__qualname__)
         self.state.library.enable_object_caching()
@@ -69,7 +80,7 @@ class _PlainCompiler(Compiler):
                 gc.enable()
 
 
-class _HelperCompiler(Compiler):
+class _HelperCompiler(_QuickCompiler):
     def compile_extra(self, func: Any) -> Any:
         self.state.library = _ForInlining(self.state.targetctx.codegen(), func.__qualname__)
         return super().compile_extra(func)
