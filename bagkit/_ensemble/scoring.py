@@ -23,7 +23,7 @@ def as_predictions(layout: Outputs, outputs: Floats) -> Array:
     if layout.classes is None:
         return outputs[:, 0] if layout.n_targets == 1 else outputs
     if layout.n_targets == 1:
-        labels: Array = layout.classes[0].take(outputs.argmax(axis=1))
+        labels: Array = layout.classes[0].take(outputs.argmax(1))
         return labels
     return decode(layout.classes, layout.likeliest(outputs))
 
