@@ -100,7 +100,8 @@ class Predictor:
             floats, stored, n_keys = self._stored(X, first_row, n_rows, block_rows)
             as_keys, row_step, column_step = False, 0, floats.itemsize
         cells, flat = floats.ravel("K").view(_BYTE), out.ravel()
-        cells.setflags(False)  # not writable, so that read-only data needs no code of its own
+        # Not writable, so that read-only data needs no code of its own. A keyword would cost time.
+        cells.setflags(False)  # type: ignore[call-arg]
         walk_rows(
             self._fields,
             cells[first_row * row_step :] if first_row else cells,
