@@ -95,27 +95,6 @@ def load_at_byte(context: Any, builder: Any, kind: Any, source: Any, index: Any,
     return builder.load(builder.bitcast(address, item.as_pointer()), align=1)
 
 
-def _reader(dtype: Any) -> Any:
-    def read(_: Any, source: Any, index: Any) -> Any:
-        def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            return load_at_byte(
-                context, builder, source, args[0], args[1], context.get_value_type(dtype)
-            )
-
-        return dtype(source, types.intp), build
-
-    return intrinsic(read)
-
-
-_read_float32, _read_float64 = map(_reader, (types.float32, types.float64))
-
-
-@inline
-def read_float(source: Pointer, index: int, single: bool) -> float:
-    """Return the float32, if `single`, or the float64 that starts at byte `index`."""
-    return _read_float32(source, index) if single else _read_float64(source, index)
-
-
 @intrinsic
 def prefetch(_: Any, source: Any, index: Any) -> Any:
     """Start to fetch `source[index]` into the second-level cache."""

@@ -15,26 +15,31 @@ _CACHED_NODES = 2**18  # as many as should stay in the last-level cache
 _COPIED_CELLS = 2**21  # at once, of a table that cannot be read where it lies
 _DEEP_ENOUGH = 200
 _SLOTS = 2**22  # for a block of sparse rows
-_NO_MASK = np.empty(0, np.bool_)
+_NO_MASK, _NO_CELLS = np.empty(0, np.bool_), np.empty(0)
 _BYTE, _INTEGER = np.dtype(np.uint8), np.dtype(np.int64)
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+def make_model(trees: Trees, n_levels: Array, width: int, scalar: bool) -> Model:
+    """Return trees in the form that kernels walk."""
+    n_columns, categorical = len(n_levels), np.flatnonzero(n_levels)
+    pairs = np.column_stack([categorical, level_starts(n_levels)[:-1]])
+    arrays = (read_only(array.ravel()) for array in (*trees[:6], pairs))
+    least_depth = max(1, round(math.log2(len(trees.leaf_rows) / (len(trees.starts) - 1))))
+    sizes = (len(categorical), n_columns, n_columns.bit_length(), width)
+    return Model._make((*arrays, *sizes, scalar, least_depth))
 
 
 class Predictor:
     """Walks dense tables and CSR matrices down some trees."""
 
     def __init__(self, trees: Trees, n_levels: Array, width: int, scalar: bool) -> None:
-        n_columns, categorical = len(n_levels), np.flatnonzero(n_levels)
-        pairs = np.column_stack([categorical, level_starts(n_levels)[:-1]])
-        arrays = (read_only(array.ravel()) for array in (*trees[:6], pairs))
-        least_depth = max(1, round(math.log2(len(trees.leaf_rows) / (len(trees.starts) - 1))))
-        self._depth = max(least_depth, _usual_depth(trees.links, n_columns.bit_length()))
-        sizes = (len(categorical), n_columns, n_columns.bit_length(), width)
-        self._model = Model._make((*arrays, *sizes, scalar, least_depth))
-        self._fields = tuple(self._model)  # Numba takes longer to recognise a named tuple
-        self._cells_per_row = n_columns + 1 + len(categorical)
+        model = self._model = make_model(trees, n_levels, width, scalar)
+        self._depth = max(model.first_steps, _usual_depth(model))
+        self._fields = tuple(model)  # Numba takes longer to recognise a named tuple
+        self._cells_per_row = model.n_columns + 1 + model.n_categorical
         per_tree = len(trees.links) // (len(trees.starts) - 1)
-        self._cached_trees = max(_CACHED_NODES // per_tree, n_columns // 2, 1)
+        self._cached_trees = max(_CACHED_NODES // per_tree, model.n_columns // 2, 1)
         self._copied_rows = max(_COPIED_CELLS // self._cells_per_row, 1)
         cached_rows = max(_BLOCK_CELLS // self._cells_per_row, _FEWEST_BLOCK_ROWS)
         self._block_rows = min(cached_rows, self._copied_rows)
@@ -97,8 +102,8 @@ class Predictor:
             n_keys = as_keys * block_rows * self._cells_per_row
         else:
             block_rows = min(n_rows, _FEWEST_BLOCK_ROWS, max(_SLOTS // self._cells_per_row, 1))
-            floats, stored, n_keys = self._stored(X, first_row, n_rows, block_rows)
-            as_keys, row_step, column_step = False, 0, floats.itemsize
+            stored, n_keys = self._stored(X, first_row, n_rows, block_rows)
+            floats, as_keys, row_step, column_step = _NO_CELLS, False, 0, 0
         cells, flat = floats.ravel("K").view(_BYTE), out.ravel()
         # Not writable, so that read-only data needs no code of its own. A keyword would cost time.
         cells.setflags(False)  # type: ignore[call-arg]
@@ -121,21 +126,19 @@ class Predictor:
             np.empty(SCRATCH + n_keys, _INTEGER),
         )
 
-    def _stored(
-        self, X: Table, first_row: int, n_rows: int, block_rows: int
-    ) -> tuple[Array, Stored, int]:
-        """Return some sparse rows' values, where they stand, and the most keys in a block."""
+    def _stored(self, X: Table, first_row: int, n_rows: int, block_rows: int) -> tuple[Stored, int]:
+        """Return some sparse rows, and the most keys in a block of them."""
         starts = X.indptr[first_row : first_row + n_rows + 1].astype(_INTEGER)
         own = slice(starts[0], starts[-1])
+        columns, values = X.indices[own].astype(_INTEGER), X.data[own].astype(np.float64)
         slots = np.zeros(self._cells_per_row * block_rows, np.int32)
-        stored = Stored(starts - starts[0], X.indices[own].astype(_INTEGER), slots)
         n_keys = 2 + np.diff(starts[::block_rows], append=starts[-1]).max()
-        return X.data[own].astype(X.dtype if X.dtype in _FLOATS else _FLOATS[0]), stored, n_keys
+        return Stored(starts - starts[0], columns, values, slots, block_rows), n_keys
 
 
-def _usual_depth(links: Array, column_bits: int) -> int:
+def _usual_depth(model: Model) -> int:
     """Follow missing values down the first tree. They mostly go with the greater weight."""
     node = depth = 0
-    while (high_bits := int(links[node]) >> column_bits) and depth < _DEEP_ENOUGH:
+    while (high_bits := int(model.links[node]) >> model.column_bits) and depth < _DEEP_ENOUGH:
         node, depth = node + (high_bits >> 1) + 1 - (high_bits & 1), depth + 1
     return depth

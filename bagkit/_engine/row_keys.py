@@ -20,15 +20,15 @@ from bagkit._engine.lanes import (
     widen,
 )
 from bagkit._engine.layout import MAX_PLACE, NAN_KEY, WIDTH, ZERO_KEY, Model
-from bagkit._engine.memory import Pointer, at, read_float
+from bagkit._engine.memory import Pointer, at
 from bagkit._typing import Array
 
-_PLACE_KEYS = np.arange(MAX_PLACE + 1.0).view(np.uint64) ^ ZERO_KEY
-_PLACE_KEYS[0] = NAN_KEY
+PLACE_KEYS = np.arange(MAX_PLACE + 1.0).view(np.uint64) ^ ZERO_KEY
+PLACE_KEYS[0] = NAN_KEY
 
 
 class Rows(NamedTuple):
-    """A block of rows as bytes. For sparse rows, `row_step` is the number of slots per column."""
+    """A block of rows as bytes."""
 
     cells: Pointer  # float64, or float32 if `single`
     single: bool
@@ -37,11 +37,13 @@ class Rows(NamedTuple):
 
 
 class Stored(NamedTuple):
-    """The rest of a CSR matrix, whose stored values are the cells."""
+    """The rows of a CSR matrix."""
 
     row_starts: Array  # int64, like the next
     columns: Array
+    values: Array  # float64
     slots: Array  # int32 zeros, per column and row of a block: where its key is
+    block_rows: int
 
 
 @inline
@@ -49,6 +51,12 @@ def read_keys(rows: Rows, starts: Lanes) -> Lanes:
     if rows.single:
         return key_of_bits(view_integers(to_double(read_singles(rows.cells, starts, 1))))
     return key_of_bits(view_integers(read_doubles(rows.cells, starts, 1)))
+
+
+@inline
+def level_code(key: np.uint64) -> int:
+    """Return where a categorical cell's level stands among its column's places."""
+    return 0 if key == NAN_KEY else int(value_of(key)) + 1
 
 
 @inline
@@ -65,7 +73,7 @@ def make_keys(model: Model, rows: Rows, n_rows: int, keys: Pointer, codes: Point
             counts = where(some == -1, counts + 1, counts)
         for c in range(model.n_categorical):
             key = np.uint64(own[model.categorical[2 * c]])
-            codes[c * n_rows + row] = 0 if key == NAN_KEY else int(value_of(key)) + 1
+            codes[c * n_rows + row] = level_code(key)
             n_missing -= key == NAN_KEY
     return total(counts) + n_missing > 0
 
@@ -81,21 +89,21 @@ def place_levels(
         places = at(model.places, first + model.categorical[2 * c + 1])
         for row in range(start, stop):
             place = places[own[row]]
-            cells[row * stride] = _PLACE_KEYS[place]
+            cells[row * stride] = PLACE_KEYS[place]
             lowest = min(lowest, place)
     return lowest == 0
 
 
 @inline
 def fill_slots(
-    model: Model, rows: Rows, stored: Stored, first_row: int, n_rows: int, keys: Pointer, fill: bool
+    model: Model, stored: Stored, first_row: int, n_rows: int, keys: Pointer, fill: bool
 ) -> bool:
     """Point a block's slots to their keys, or back to zero's. Return whether any is missing."""
     keys[0], keys[1], n, any_missing = ZERO_KEY, 0, 2, False
     for row in range(n_rows):
-        stored.slots[model.n_columns * rows.row_step + row] = 1  # for leaves
+        stored.slots[model.n_columns * stored.block_rows + row] = 1  # for leaves
         for i in range(stored.row_starts[first_row + row], stored.row_starts[first_row + row + 1]):
-            key = keys[n] = key_of(read_float(rows.cells, i * rows.column_step, rows.single))
-            stored.slots[stored.columns[i] * rows.row_step + row] = n * fill
+            key = keys[n] = key_of(stored.values[i])
+            stored.slots[stored.columns[i] * stored.block_rows + row] = n * fill
             n, any_missing = n + 1, any_missing | (key == NAN_KEY)
     return any_missing

@@ -59,7 +59,7 @@ def walk_rows(
 ) -> None:
     """Add `say[i]` times the outputs of tree `first_tree + i` to `out[i * tree_step:]`.
 
-    `cells` are the bytes of the rows, or of their `stored_` values. `mask`, unless empty, picks
+    `cells` are the bytes of the rows, unless those are `stored_`. `mask`, unless empty, picks
     rows for each tree. `scratch` has room for SCRATCH numbers and, if the rows are sparse or read
     `as_keys`, for a block's keys and categorical cells.
     """
@@ -74,8 +74,7 @@ def walk_rows(
         if stored_ is None:
             any_missing = as_keys and make_keys(model, rows, n_block, keys, codes)
         else:
-            rows = Rows(raw(cells), single, block_rows, column_step)
-            any_missing = fill_slots(model, rows, stored, first_row, n_block, keys, True)
+            any_missing = fill_slots(model, stored, first_row, n_block, keys, True)
         n, tree, start = 0, 0, 0
         while tree < say.size:
             starts = at(model.starts, 4 * (first_tree + tree))
@@ -98,7 +97,7 @@ def walk_rows(
                 _add_leaves(model, walkers, n, first_tree, raw(say), mode, raw(out))
                 n = 0
         if stored_ is not None:
-            fill_slots(model, rows, stored, first_row, n_block, keys, False)
+            fill_slots(model, stored, first_row, n_block, keys, False)
 
 
 @inline
@@ -118,27 +117,33 @@ def _make_walkers(room: Pointer) -> Walkers:
 
 
 @inline
-def _step(
-    model: Model,
-    rows: Rows,
-    stored: Stored | None,
-    keys: Pointer,
-    walkers: Walkers,
-    i: int,
-    source: int,
-) -> int:
-    """Return the node to which walker `i` goes next. A leaf leads to itself."""
-    node, row = walkers.nodes[i], walkers.tags[i] & _LOW_HALF
+def column_of(model: Model, node: int) -> int:
+    """Return the column that a node tests: `model.n_columns` for a leaf."""
+    return integer(model.links[node]) & (1 << model.column_bits) - 1
+
+
+@inline
+def child_of(model: Model, node: int, key: np.uint64, may_be_missing: bool) -> int:
+    """Return where a key goes from a node. A leaf leads to itself."""
     link, test = integer(model.links[node]), model.tests[node]
-    column, distance = link & (1 << model.column_bits) - 1, link >> model.column_bits + 1
-    if stored is not None:
-        key = np.uint64(keys[stored.slots[column * rows.row_step + row]])
-    else:
-        key = np.uint64(keys[i if source == _VALUES else row + column])
-    if source != _COMPLETE_KEYS:
+    if may_be_missing:
         missing_left = np.uint64(link >> model.column_bits & 1)
         key, test = key + missing_left, test + missing_left
-    return node + distance + (key > test)
+    return int(node + (link >> model.column_bits + 1) + (key > test))
+
+
+@inline
+def _step(
+    model: Model, stored: Stored | None, keys: Pointer, walkers: Walkers, i: int, source: int
+) -> int:
+    """Return the node to which walker `i` goes next."""
+    node, row = walkers.nodes[i], walkers.tags[i] & _LOW_HALF
+    column = column_of(model, node)
+    if stored is not None:
+        key = keys[stored.slots[column * stored.block_rows + row]]
+    else:
+        key = keys[i if source == _VALUES else row + column]
+    return child_of(model, node, np.uint64(key), source != _COMPLETE_KEYS)
 
 
 @inline
@@ -154,17 +159,11 @@ def _read_own_keys(model: Model, rows: Rows, keys: Pointer, walkers: Walkers, n:
 
 @inline
 def _step_all(
-    model: Model,
-    rows: Rows,
-    stored: Stored | None,
-    keys: Pointer,
-    walkers: Walkers,
-    n: int,
-    source: int,
+    model: Model, stored: Stored | None, keys: Pointer, walkers: Walkers, n: int, source: int
 ) -> None:
     for i in range(0, n, 2):  # two at a time, to halve the cost of the loop itself
-        first = _step(model, rows, stored, keys, walkers, i, source)
-        second = _step(model, rows, stored, keys, walkers, i + 1, source)
+        first = _step(model, stored, keys, walkers, i, source)
+        second = _step(model, stored, keys, walkers, i + 1, source)
         walkers.nodes[i], walkers.nodes[i + 1] = first, second
 
 
@@ -185,12 +184,12 @@ def _descend(
         store(tags, n, tags[0])
         for _ in range(n_steps):
             if source == _COMPLETE_KEYS:  # a loop for each source, with the others' code left out
-                _step_all(model, rows, stored, keys, walkers, n, _COMPLETE_KEYS)
+                _step_all(model, stored, keys, walkers, n, _COMPLETE_KEYS)
             elif source == _KEYS:
-                _step_all(model, rows, stored, keys, walkers, n, _KEYS)
+                _step_all(model, stored, keys, walkers, n, _KEYS)
             else:
                 _read_own_keys(model, rows, keys, walkers, n)
-                _step_all(model, rows, stored, keys, walkers, n, _VALUES)
+                _step_all(model, stored, keys, walkers, n, _VALUES)
         n_kept = 0
         for i in range(n):
             node, tag = nodes[i], tags[i]
@@ -210,15 +209,20 @@ def _add_leaves(
             out[walkers.outs[i]] = leaves[i] - starts[4 * trees[i] + NODES]
     elif model.scalar:
         for i in range(n):
-            value, cell = bits_float(model.tests[leaves[i]]), walkers.outs[i]
-            value = value if mode == SOFT else 1.0 * (value > 0.5)
-            if model.width == 2:
-                out[cell] += say[trees[i]] * (1 - value)
-            out[cell + model.width - 1] += say[trees[i]] * value
+            add_value(model, leaves[i], say[trees[i]], mode, at(out, walkers.outs[i]))
     else:
         for i in range(n):
             test, first = integer(model.tests[leaves[i]]), starts[4 * trees[i] + SHARES]
             add_shares(model, test, first, say[trees[i]], mode, at(out, walkers.outs[i]))
+
+
+@inline
+def add_value(model: Model, leaf: int, say: float, mode: int, out: Pointer) -> None:
+    value = bits_float(model.tests[leaf])
+    value = value if mode == SOFT else 1.0 * (value > 0.5)
+    if model.width == 2:
+        out[0] += say * (1 - value)
+    out[model.width - 1] += say * value
 
 
 @inline
